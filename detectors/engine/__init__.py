@@ -1,0 +1,1 @@
+"""Runs models. The only package that imports torch and transformers, so others import it when they load a model."""

@@ -1,0 +1,75 @@
+"""The hardware that models run on, and the threads that feed it."""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from detectors.errors import InputError
+from detectors.settings import EngineSettings
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Device:
+    type: str  # cpu or cuda
+    dtypes: tuple[torch.dtype, ...]  # those that matrix products may use, fastest first
+    batch_tokens: int
+    lanes: int  # batches in progress at once
+
+    @classmethod
+    def choose(cls, settings: EngineSettings) -> "Device":
+        cuda = settings.device != "cpu" and torch.cuda.is_available()
+        if settings.device == "cuda" and not cuda:
+            raise InputError("--device cuda was asked for, but torch finds no GPU.")
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False) if cuda else cpu_has_bfloat16()
+        dtypes = {
+            "auto": (torch.bfloat16, torch.float32) if has_bfloat16 else (torch.float32,),
+            "float32": (torch.float32,),
+            "bfloat16": (torch.bfloat16,),
+        }[settings.precision]
+        _keep_freed_memory()
+        if cuda:
+            return cls("cuda", dtypes, settings.batch_tokens or 16_384, lanes=1)
+        return cls("cpu", dtypes, settings.batch_tokens or 1024, lanes=torch.get_num_threads())
+
+    def computing_in(self, dtype: torch.dtype) -> torch.autocast:
+        """A context in which this thread's matrix products use `dtype`. Residuals and norms stay in float32."""
+        return torch.autocast(self.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
+
+    def map(self, function: Callable[[T], R], batches: Iterable[T]) -> list[R]:
+        """Run each batch on one core. That beats splitting every operation over all cores, and shares the weights."""
+        return list(_lanes(self.lanes).map(torch.inference_mode()(function), batches))
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 natively. Emulation is slower than float32."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+@functools.cache
+def _lanes(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "curvescan-lane", initializer=_use_one_core)
+
+
+def _use_one_core() -> None:
+    torch.get_num_threads()  # the first call in a thread applies the process's default, which must not come later
+    torch.set_num_threads(1)
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel: faulting it in again costs more than filling it."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 512 << 20)
+        libc.mallopt(top_pad, 64 << 20)

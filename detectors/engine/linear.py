@@ -1,0 +1,100 @@
+"""The fastest matrix route for the device, swapped into stock models."""
+
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from detectors.engine.device import Device
+
+
+@dataclass(frozen=True)
+class Activation:
+    function: Callable[[Tensor], Tensor]
+    onednn_name: str
+    onednn_algorithm: str = ""
+
+
+_NONE = Activation(lambda x: x, "none")
+_TANH_GELU = Activation(partial(F.gelu, approximate="tanh"), "gelu", "tanh")
+_SILU = Activation(F.silu, "swish")
+_ACTIVATIONS = {  # by class name
+    "NewGELUActivation": _TANH_GELU,
+    "GELUTanh": _TANH_GELU,
+    "GELUActivation": Activation(F.gelu, "gelu", "none"),
+    "ReLU": Activation(F.relu, "relu"),
+    "SiLU": _SILU,
+    "SiLUActivation": _SILU,
+}
+# Sibling modules, where the second is applied to the output of the first and to nothing else.
+_LINEAR_THEN_ACTIVATION = {
+    "c_fc": "act",  # GPT-2, GPT-Neo
+    "fc_in": "act",  # GPT-J
+    "dense_h_to_4h": "act",  # NeoX, Falcon
+    "fc1": "activation_fn",  # OPT, Phi
+    "gate_proj": "act_fn",  # Llama, Qwen, Gemma
+    "wi": "act",  # T5
+    "wi_0": "act",  # T5 1.1, mT5
+    "dense": "intermediate_act_fn",  # BERT, RoBERTa
+}
+
+
+def _has_onednn(device: Device, dtype: torch.dtype) -> bool:
+    x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
+    return x86 and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+class TunedLinear(nn.Module):
+    """A linear layer and its activation, in bfloat16 inside `Device.computing_in(bfloat16)` and float32 outside."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None, device: Device, activation: Activation = _NONE) -> None:
+        super().__init__()
+        self.weight = torch.empty(0)  # some models read its dtype
+        self.activation = activation
+        self.offset = None if bias is None else bias.detach().to(device.type, torch.float32, copy=True)
+        self.routes: dict[torch.dtype, Tensor] = {}
+        stored = None
+        for dtype in sorted(device.dtypes, key=lambda dtype: -dtype.itemsize):
+            if _has_onednn(device, dtype):
+                self.routes[dtype] = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), 256)
+            else:  # a checkpoint that was saved in bfloat16 serves both routes from one copy
+                stored = _narrowest(weight.to(device.type)) if stored is None else stored
+                self.routes[dtype] = stored if dtype == torch.float32 else stored.to(dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        dtype = torch.bfloat16 if torch.is_autocast_enabled(x.device.type) else torch.float32
+        weight, activation = self.routes[dtype], self.activation
+        if weight.is_mkldnn:
+            return torch.ops.mkldnn._linear_pointwise.default(
+                x.to(dtype), weight, self.offset, activation.onednn_name, [], activation.onednn_algorithm
+            )
+        return activation.function(F.linear(x.to(dtype), weight.to(dtype), self.offset))
+
+
+def _narrowest(weight: Tensor) -> Tensor:
+    """The weight in 16 bits, if that loses nothing."""
+    for dtype in (torch.bfloat16, torch.float16):
+        if torch.equal(weight.to(dtype).float(), weight):
+            return weight.to(dtype)
+    return weight
+
+
+@torch.no_grad()
+def swap_linears(model: nn.Module, device: Device) -> None:
+    """Replace the linear layers of a float32 model, one at a time so that the old weights are freed, and move it."""
+    for name, child in model._modules.items():
+        if isinstance(child, nn.Linear | Conv1D):
+            sibling = _LINEAR_THEN_ACTIVATION.get(name, "")
+            activation = _ACTIVATIONS.get(type(getattr(model, sibling, None)).__name__, _NONE)
+            if activation is not _NONE:
+                model._modules[sibling] = nn.Identity()
+            weight = child.weight.T if isinstance(child, Conv1D) else child.weight
+            model._modules[name] = TunedLinear(weight.detach(), child.bias, device, activation)
+        elif child is not None:
+            swap_linears(child, device)
+    model.to(device.type)

@@ -1,0 +1,124 @@
+"""Token statistics of texts, from one forward pass a model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from detectors.engine.batching import pad, run_batched
+from detectors.engine.causal import CausalLM
+from detectors.engine.device import Device
+from detectors.engine.statistics import Predictions
+from detectors.engine.tokens import shared_tokenizer
+from detectors.hub import Model
+from detectors.needs import Floats, Need, Statistic
+from detectors.settings import EngineSettings
+
+# Logits that exist at once, and logits that are reduced at once: on a CPU the second lot must stay in the cache.
+HEAD_LOGITS = {"cpu": 7_000_000, "cuda": 128_000_000}
+BLOCK_LOGITS = {"cpu": 800_000, "cuda": 128_000_000}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Tokens that fit in the context. Those before `first` are context only."""
+
+    text: int
+    ids: list[int]
+    first: int
+    ends_text: bool
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+def runs_of(text: int, ids: list[int], context: int) -> Iterator[Run]:
+    """Predict each token but the first exactly once. Overflow is predicted with at least half a context before it."""
+    done = 1
+    while done < len(ids):
+        stop = min(len(ids), context if done == 1 else done + context // 2)
+        start = max(0, stop - context)
+        yield Run(text, ids[start:stop], done - start, stop == len(ids))
+        done = stop
+
+
+class LocalScorer:
+    """Models that share a vocabulary, so that statistics across them need no logits to leave the process."""
+
+    def __init__(self, models: Sequence[Model], settings: EngineSettings) -> None:
+        self.device = Device.choose(settings)
+        self.tokenizer = shared_tokenizer([model.checkpoint for model in models])
+        self.models = {model.checkpoint.name: CausalLM(model, self.tokenizer, self.device) for model in models}
+        self.context = min(model.context for model in models)
+        self.vocabulary = self.tokenizer.backend.get_vocab_size()
+
+    def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Floats]:
+        """A value a text for each need; NaN where a text has no token to predict."""
+        encoded = [self.tokenizer.prefix + ids for ids in self.tokenizer.encode(texts)]
+        lengths = np.array([len(ids) for ids in encoded], dtype=np.float64)
+        counts = {Statistic.LENGTH: lengths, Statistic.PREDICTED: np.maximum(lengths - 1, 0)}
+        averaged = [need for need in needs if need.statistic not in counts]
+        names = sorted({name for need in averaged for name in (need.model, need.reference) if name})
+
+        by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
+        for text, ids in enumerate(encoded if averaged else ()):
+            dtypes = tuple(self.models[name].dtype_for(len(ids) - 1) for name in names)
+            by_dtypes.setdefault(dtypes, []).extend(runs_of(text, ids, self.context))
+        sums = np.zeros((len(texts), len(averaged)))
+        for dtypes, runs in by_dtypes.items():
+            function = partial(self._sums, needs=averaged, dtypes=dict(zip(names, dtypes, strict=True)))
+            for run, row in zip(runs, run_batched(self.device, function, runs), strict=True):
+                sums[run.text] += row
+
+        predicted = np.where(lengths > 1, lengths - 1, np.nan)
+        means = {
+            need: sums[:, column] / (predicted + (need.statistic == Statistic.CROSS_ENTROPY))
+            for column, need in enumerate(averaged)
+        }
+        return {need: means[need] if need in means else counts[need.statistic] for need in needs}
+
+    def _sums(self, runs: list[Run], needs: list[Need], dtypes: dict[str, torch.dtype]) -> list[Floats]:
+        """For each run, the sum of each statistic over its predictions."""
+        # Position t predicts token t + 1. Cross-entropy also counts the position after a text's last token.
+        crossed = np.array([need.statistic == Statistic.CROSS_ENTROPY for need in needs])
+        extra = [int(run.ends_text and crossed.any()) for run in runs]
+        spans = [range(run.first - 1, len(run) - 1 + more) for run, more in zip(runs, extra, strict=True)]
+        ids, _ = pad([run.ids for run in runs], self.device)
+        width = max(span.stop for span in spans)
+        rows = torch.tensor(np.repeat(np.arange(len(runs)), [len(span) for span in spans]), device=ids.device)
+        positions = torch.tensor(np.concatenate(spans), device=ids.device)
+        targets = ids.roll(-1, dims=1)[rows, positions]
+
+        states = {}
+        for name, dtype in dtypes.items():
+            with self.device.computing_in(dtype):
+                states[name] = self.models[name].states(ids[:, :width])[rows, positions]
+        values = torch.cat(list(self._statistics(states, targets, needs, dtypes))).cpu().double().numpy()
+
+        stops = np.cumsum([len(span) for span in spans])
+        values[np.ix_(stops[np.flatnonzero(extra)] - 1, ~crossed)] = 0
+        return [part.sum(0) for part in np.split(values, stops[:-1])]
+
+    def _statistics(
+        self, states: dict[str, torch.Tensor], targets: torch.Tensor, needs: list[Need], dtypes: dict[str, torch.dtype]
+    ) -> Iterator[torch.Tensor]:
+        """Blocks of (position, need). The logits of a whole batch never exist at once."""
+        head_rows = max(HEAD_LOGITS[self.device.type] // self.vocabulary, 64)
+        block_rows = max(BLOCK_LOGITS[self.device.type] // self.vocabulary, 1)
+        for start in range(0, len(targets), head_rows):
+            chunk = slice(start, start + head_rows)
+            logits = {}
+            for name, dtype in dtypes.items():
+                with self.device.computing_in(dtype):
+                    logits[name] = self.models[name].logits(states[name][chunk], targets[chunk])
+            for offset in range(0, len(targets[chunk]), block_rows):
+                block = slice(offset, offset + block_rows)
+                of = {
+                    name: Predictions(every[block], targets[chunk][block], exact[block])
+                    for name, (every, exact) in logits.items()
+                }
+                yield torch.stack(
+                    [of[need.model].statistic(need.statistic, of[need.reference or need.model]) for need in needs], 1
+                )

@@ -1,0 +1,64 @@
+"""Token statistics from a block of logits. Nothing is sorted, and each is computed only if asked for."""
+
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from detectors.needs import Statistic
+
+LN2 = math.log(2)
+
+
+class Predictions:
+    """Next-token distributions, one a row. They are held in bits, as exp2 is several times faster than exp."""
+
+    def __init__(self, logits: Tensor, targets: Tensor, target_logits: Tensor) -> None:
+        self.bits = logits.to(torch.float32, copy=True).scatter_(1, targets[:, None], target_logits[:, None])
+        torch.add(self.bits.amax(1, keepdim=True) / -LN2, self.bits, alpha=1 / LN2, out=self.bits)  # the top is 0
+        self.target_bits = self.bits.gather(1, targets[:, None])
+        self.weights = self.bits.exp2()
+        self.total = self.weights.sum(1)
+        self.log_total = self.total.log()
+        self._moments: dict[int, _Moments] = {}
+
+    @cached_property
+    def rank(self) -> Tensor:
+        # Summing floats is much faster than summing booleans, and exact for any vocabulary.
+        return torch.gt(self.bits, self.target_bits, out=torch.empty_like(self.bits)).sum(1) + 1
+
+    def under(self, reference: "Predictions") -> "_Moments":
+        if id(reference) not in self._moments:
+            self._moments[id(reference)] = _Moments(self.bits, reference.weights, reference.total)
+        return self._moments[id(reference)]
+
+    def statistic(self, statistic: Statistic, reference: "Predictions") -> Tensor:
+        match statistic:
+            case Statistic.LOG_PROB:
+                return self.target_bits[:, 0] * LN2 - self.log_total
+            case Statistic.RANK:
+                return self.rank
+            case Statistic.LOG_RANK:
+                return self.rank.log()
+            case Statistic.EXPECTED:
+                return self.under(reference).mean * LN2 - self.log_total
+            case Statistic.ENTROPY | Statistic.CROSS_ENTROPY:
+                return self.log_total - self.under(reference).mean * LN2
+            case Statistic.VARIANCE:
+                return self.under(reference).variance * LN2**2
+        raise ValueError(f"{statistic} is not a token statistic")
+
+
+class _Moments:
+    """Mean and variance of each row of `values` under unnormalised `weights`."""
+
+    def __init__(self, values: Tensor, weights: Tensor, total: Tensor) -> None:
+        shared = min(values.shape[1], weights.shape[1])  # models pad one vocabulary to different sizes
+        self.values, self.total = values[:, :shared], total
+        self.weighted = self.values * weights[:, :shared]
+        self.mean = self.weighted.sum(1) / total
+
+    @cached_property
+    def variance(self) -> Tensor:
+        return (self.weighted.mul_(self.values).sum(1) / self.total - self.mean.square()).clamp(min=0)

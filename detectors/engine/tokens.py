@@ -1,0 +1,74 @@
+"""Tokenising that treats every character as text: `</s>` in a document is never a control token."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from detectors.engine.loading import load_tokenizer
+from detectors.errors import InputError
+from detectors.hub import Checkpoint
+
+
+class Tokenizer:
+    """Safe to share between threads."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        stock = load_tokenizer(checkpoint)
+        self.name = checkpoint.name
+        self.backend = stock.backend_tokenizer
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.backend.encode_special_tokens = True
+        self.unknown: int | None = stock.unk_token_id
+        self.padding: int = stock.pad_token_id or 0
+        added = self.backend.get_added_tokens_decoder()
+        self.special = {*stock.all_special_ids, *(index for index, token in added.items() if token.special)}
+        # What the tokenizer puts around a text, such as a start token.
+        framed = self.backend.encode("a")
+        inside = [position for position, sequence in enumerate(framed.sequence_ids) if sequence is not None]
+        self.prefix: list[int] = framed.ids[: inside[0]]
+        self.suffix: list[int] = framed.ids[inside[-1] + 1 :]
+
+    @cached_property
+    def vocabulary(self) -> dict[str, int]:
+        return self.backend.get_vocab()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        encoded = [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]
+        if self.unknown is None:
+            return encoded
+        # SentencePiece vocabularies list control tokens as ordinary pieces, which text can then match.
+        return [
+            ids if self.special.isdisjoint(ids) else [self.unknown if id in self.special else id for id in ids]
+            for ids in encoded
+        ]
+
+    def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
+        return self.backend.decode_batch(rows, skip_special_tokens=True)
+
+    def token_starts(self, text: str) -> list[int]:
+        """The character at which each token begins."""
+        return [start for start, _ in self.backend.encode(text, add_special_tokens=False).offsets]
+
+    def unknown_share(self, text: str) -> float:
+        """The share of the characters that the vocabulary cannot spell."""
+        encoding = self.backend.encode(text, add_special_tokens=False)
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        return sum(stop - start for id, (start, stop) in spans if id == self.unknown) / max(len(text), 1)
+
+    def whole_words(self) -> list[str]:
+        """The alphabetic tokens that start a word."""
+        pieces = sorted(id for piece, id in self.vocabulary.items() if piece[:1] in "Ġ▁" and piece[1:].isalpha())
+        return [word.strip() for word in self.decode([[id] for id in pieces]) if word.strip().isalpha()]
+
+
+def shared_tokenizer(checkpoints: Sequence[Checkpoint]) -> Tokenizer:
+    """The tokenizer of models that read the same ids. One vocabulary may extend another, as GPT-J's does GPT-Neo's."""
+    tokenizers = [Tokenizer(checkpoint) for checkpoint in checkpoints]
+    if len(tokenizers) == 1:
+        return tokenizers[0]
+    smallest = min(tokenizers, key=lambda tokenizer: len(tokenizer.vocabulary))
+    for other in tokenizers:
+        control = smallest.special | other.special  # instruction tuning renames these, and text never produces them
+        if any(other.vocabulary.get(piece) != id for piece, id in smallest.vocabulary.items() if id not in control):
+            raise InputError(f"{smallest.name} and {other.name} cannot be a pair: their vocabularies differ.")
+    return smallest

@@ -1,0 +1,74 @@
+"""Turns a model's name into files on this machine, at one revision."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+
+from detectors.errors import InputError, first_line
+
+_SETUP_FILES = ["*.json", "*.txt", "*.model"]
+_WEIGHT_FORMATS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A model at a fixed revision: a hub commit, or a digest of the files of a folder."""
+
+    name: str
+    revision: str
+    folder: str | None = None
+
+    @classmethod
+    def find(cls, name: str, revision: str | None = None) -> "Checkpoint":
+        """Resolve a folder or hub name, keeping to a hub `revision` if one is given. Fetches no weights."""
+        folder = Path(name).expanduser()
+        if folder.is_dir():
+            if not (folder / "config.json").is_file():
+                raise InputError(f"The folder {name} holds no model: it has no config.json.")
+            stats = [(file.name, file.stat()) for file in sorted(folder.iterdir()) if file.is_file()]
+            listing = [(file, stat.st_size, stat.st_mtime_ns) for file, stat in stats]
+            return cls(name, hashlib.sha1(repr(listing).encode()).hexdigest(), str(folder.resolve()))
+        if revision:
+            return cls(name, revision)
+        try:
+            return cls(name, Path(huggingface_hub.hf_hub_download(name, "config.json")).parent.name)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The model {name!r} is not a folder, and the Hugging Face hub did not supply it: {first_line(error)}"
+            ) from error
+
+    def setup_files(self) -> Path:
+        """A folder with the model's configuration and tokenizer."""
+        return self._fetch(_SETUP_FILES)
+
+    def all_files(self) -> Path:
+        """A folder with the weights too. The hub client's file locks let many processes ask at once."""
+        for weights in _WEIGHT_FORMATS:
+            folder = self._fetch([*_SETUP_FILES, weights])
+            if any(folder.glob(weights)):
+                return folder
+        raise InputError(f"The model {self.name} has no PyTorch weights ({' or '.join(_WEIGHT_FORMATS)}).")
+
+    def _fetch(self, patterns: list[str]) -> Path:
+        if self.folder:
+            return Path(self.folder)
+        try:
+            return Path(
+                huggingface_hub.snapshot_download(
+                    self.name, revision=self.revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+                )
+            )
+        except OSError as error:
+            raise InputError(f"The model {self.name} could not be fetched: {first_line(error)}") from error
+
+
+@dataclass(frozen=True)
+class Model:
+    """A checkpoint with the facts that planning needs."""
+
+    checkpoint: Checkpoint
+    parameters: int
+    flops_per_token: float  # of the matrix products, for a token of input
+    context: int

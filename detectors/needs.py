@@ -1,0 +1,41 @@
+"""What a detector asks of the models."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+class Statistic(StrEnum):
+    """A number for each text. p is the scorer's next-token distribution and q the reference's, or p without one."""
+
+    # Counts.
+    LENGTH = "length"  # tokens read
+    PREDICTED = "predicted"  # tokens predicted: the first of each window is context only
+    # Means over the predicted tokens.
+    LOG_PROB = "log_prob"
+    RANK = "rank"  # 1 for the likeliest token
+    LOG_RANK = "log_rank"
+    ENTROPY = "entropy"
+    EXPECTED = "expected"  # mean of log p under q
+    VARIANCE = "variance"  # variance of log p under q
+    CROSS_ENTROPY = "cross_entropy"  # minus EXPECTED, also counting the position after the last token
+    MACHINE_PROBABILITY = "machine_probability"  # of a classifier
+
+
+@dataclass(frozen=True)
+class Need:
+    """One feature: a value for each document, or with `of_rewrites` a row of values, one for each rewrite."""
+
+    statistic: Statistic
+    model: str
+    reference: str | None = None
+    of_rewrites: bool = False
+
+    @property
+    def column(self) -> str:
+        """The working column that holds it between stages."""
+        return f".{self.statistic}|{self.model}|{self.reference or ''}|{'rewrites' if self.of_rewrites else ''}"

@@ -1,0 +1,73 @@
+"""The contract of a stage, and the working columns that stages share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from detectors.hub import Model
+from detectors.needs import Floats, Need
+
+Transform = Callable[[pa.Table], pa.Table]
+
+# Working columns start with a dot. The last stage drops them.
+TEXT = ".text"  # the input
+STATUS = ".status"  # null until something goes wrong
+WINDOWS = ".windows"  # list<string>; empty for a text that cannot be scored
+COVERAGE = ".coverage"
+REWRITES = ".rewrites"  # list<list<string>>: rewrite, then window
+UNCERTAIN = ".uncertain"  # the gate's answer
+
+
+class Stage(ABC):
+    """A small picklable description of a step. The models exist only in what `load` returns."""
+
+    pool: ClassVar[str | None] = None  # the kind of actor it needs; a stage without one runs beside its neighbour
+
+    @abstractmethod
+    def load(self) -> Transform: ...
+
+    def models(self) -> tuple[Model, ...]:
+        return ()
+
+    def flops_per_token(self) -> float:
+        """The arithmetic that it spends on the average token of input."""
+        return 0.0
+
+
+def load_all(stages: Sequence[Stage]) -> Transform:
+    transforms = [stage.load() for stage in stages]
+
+    def fold(table: pa.Table) -> pa.Table:
+        for transform in transforms:
+            table = transform(table)
+        return table
+
+    return fold
+
+
+def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    if name in table.column_names:
+        return table.set_column(table.column_names.index(name), name, values)
+    return table.append_column(name, values)
+
+
+def with_reasons(table: pa.Table, reasons: Sequence[str | None]) -> pa.Table:
+    """Record why rows are not fully scored. A row keeps its first reason."""
+    merged = [old or new for old, new in zip(table[STATUS].to_pylist(), reasons, strict=True)]
+    return with_column(table, STATUS, pa.array(merged, pa.string()))
+
+
+def feature(table: pa.Table, need: Need) -> Floats:
+    column = table[need.column]
+    return ragged_to_matrix(column.to_pylist()) if need.of_rewrites else column.to_numpy()
+
+
+def ragged_to_matrix(rows: Sequence[Sequence[float | None] | None]) -> Floats:
+    """(documents, rewrites), with NaN where a document has fewer rewrites than another."""
+    matrix = np.full((len(rows), max((len(row or ()) for row in rows), default=0) or 1), np.nan)
+    for index, row in enumerate(rows):
+        matrix[index, : len(row or ())] = row or ()
+    return matrix
