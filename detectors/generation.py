@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from detectors.endpoint import Endpoint
 from detectors.hub import Model
 from detectors.rewriting import WORD, Filler, Masking
 from detectors.sampling import Sampling, randomness
@@ -65,6 +66,34 @@ class Continue(Stage):
         rows = continuations if given else [a + b for a, b in zip(openings, continuations, strict=True)]
         machines = [text.strip() for text in tokenizer.decode(rows)]
         return table.append_column(MACHINE, pa.array(machines, pa.large_string()))
+
+
+@dataclass(frozen=True)
+class ContinueRemotely(Stage):
+    """`Continue` through an endpoint. Without its tokenizer, a prompt is counted as three words for four tokens."""
+
+    pool = "source"
+
+    url: str
+    model: str
+    key_variable: str
+    sampling: Sampling
+    prompt_tokens: int
+    tokens: int
+    seed: int
+
+    def load(self) -> Transform:
+        return partial(self._continue, Endpoint(self.url, self.model, self.key_variable))
+
+    def _continue(self, endpoint: Endpoint, table: pa.Table) -> pa.Table:
+        if PROMPT in table.column_names:
+            machines = endpoint.complete(table[PROMPT].to_pylist(), self.tokens, self.sampling, self.seed)
+        else:
+            words = max(self.prompt_tokens * 3 // 4, 1)
+            openings = [" ".join(text.split()[:words]) for text in table[HUMAN].to_pylist()]
+            rests = endpoint.complete(openings, self.tokens - self.prompt_tokens, self.sampling, self.seed)
+            machines = [opening + rest for opening, rest in zip(openings, rests, strict=True)]
+        return table.append_column(MACHINE, pa.array([text.strip() for text in machines], pa.large_string()))
 
 
 @dataclass(frozen=True)

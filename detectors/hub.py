@@ -1,5 +1,6 @@
 """Turns a model's name into files on this machine, at one revision."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,6 +44,9 @@ class Checkpoint:
         """A folder with the model's configuration and tokenizer."""
         return self._fetch(_SETUP_FILES)
 
+    def has_weights(self) -> bool:
+        return any(any(self.setup_files().glob(weights)) for weights in _WEIGHT_FORMATS)
+
     def all_files(self) -> Path:
         """A folder with the weights too. The hub client's file locks let many processes ask at once."""
         for weights in _WEIGHT_FORMATS:
@@ -55,13 +59,15 @@ class Checkpoint:
         if self.folder:
             return Path(self.folder)
         try:
-            return Path(
-                huggingface_hub.snapshot_download(
-                    self.name, revision=self.revision, allow_patterns=patterns, ignore_patterns=["*/*"]
-                )
-            )
+            return _snapshot(self.name, self.revision, tuple(patterns))
         except OSError as error:
             raise InputError(f"The model {self.name} could not be fetched: {first_line(error)}") from error
+
+
+@functools.cache
+def _snapshot(name: str, revision: str, patterns: tuple[str, ...]) -> Path:
+    download = huggingface_hub.snapshot_download
+    return Path(download(name, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Dataclass fields that double as command-line options and configuration keys."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -39,7 +40,7 @@ class Options:
             if isinstance(value, os.PathLike):
                 value = os.fspath(value)
             if spec.type == Names:
-                names = value.split(",") if isinstance(value, str) else value
+                names = value if isinstance(value, Iterable) and not isinstance(value, str) else str(value).split(",")
                 value = tuple(dict.fromkeys(filter(None, (str(name).strip() for name in names))))
             low, high, choices = (spec.metadata[key] for key in ("low", "high", "choices"))
             if choices and value not in choices:

@@ -31,10 +31,11 @@ def inspect_models(request: Request, checkpoints: Mapping[str, Checkpoint]) -> d
     from detectors.engine.loading import inspect
     from detectors.engine.tokens import Tokenizer, shared_tokenizer
 
-    settings, models = request.settings, {}
+    settings = request.settings
+    models: dict[str, Model] = {}
     for group in request.scorer_groups:
         if settings.endpoint:
-            endpoint.EndpointScorer(settings.endpoint, group[0], settings.api_key_env).check()
+            endpoint.Endpoint(settings.endpoint, group[0], settings.api_key_env).check()
         else:
             models |= {name: inspect(checkpoints[name], "causal") for name in group}
             shared_tokenizer([checkpoints[name] for name in group])

@@ -88,20 +88,13 @@ class Settings(EngineSettings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.endpoint:
-            self._check_endpoint(self.endpoint)
+            check_endpoint(self.endpoint, self.api_key_env)
+            if not self.scorer:
+                raise InputError("--endpoint needs --scorer: the name under which the server knows the model.")
         for name, value in (DEFAULTS | PRESETS.get(self.preset or "", {})).items():
             if not getattr(self, name):
                 self._set(name, value)
         self._set("detectors", tuple(dict.fromkeys(name.lower().replace("-", "_") for name in self.detectors)))
-
-    def _check_endpoint(self, endpoint: str) -> None:
-        url = urlsplit(endpoint)
-        if url.username or url.password or url.query:
-            raise InputError(f"--endpoint is written to the summary, so it takes no key: put it in {self.api_key_env}.")
-        if url.scheme not in ("http", "https") or not url.hostname:
-            raise InputError(f"--endpoint must be a URL such as http://localhost:8000/v1; got {endpoint!r}.")
-        if not self.scorer:
-            raise InputError("--endpoint needs --scorer: the name under which the server knows the model.")
 
     def fingerprint(self) -> dict[str, Any]:
         """The settings that can change a score, as JSON values."""
@@ -112,3 +105,11 @@ class Settings(EngineSettings):
             "scorer": list(self.scorer),
             "remote": bool(self.endpoint),
         }
+
+
+def check_endpoint(endpoint: str, key_variable: str) -> None:
+    url = urlsplit(endpoint)
+    if url.username or url.password or url.query:
+        raise InputError(f"--endpoint is shown in messages, so it takes no key: put that in {key_variable}.")
+    if url.scheme not in ("http", "https") or not url.hostname:
+        raise InputError("--endpoint must be a URL such as http://localhost:8000/v1.")

@@ -6,6 +6,7 @@ import platform
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from threading import Barrier
 from typing import TypeVar
 
 import torch
@@ -49,6 +50,16 @@ class Device:
         return list(_lanes(self.lanes).map(torch.inference_mode()(function), batches))
 
 
+def gpu_memories() -> list[int]:
+    """The bytes of each GPU that torch can use."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    return [torch.cuda.get_device_properties(index).total_memory for index in range(count)]
+
+
+def cores_in_use() -> int:
+    return torch.get_num_threads()
+
+
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively. Emulation is slower than float32."""
     return torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -56,12 +67,16 @@ def cpu_has_bfloat16() -> bool:
 
 @functools.cache
 def _lanes(count: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(count, "curvescan-lane", initializer=_use_one_core)
+    lanes, all_started, default = ThreadPoolExecutor(count, "curvescan-lane"), Barrier(count), torch.get_num_threads()
 
+    def use_one_core(_: int) -> None:
+        torch.get_num_threads()  # the first call in a thread applies the process's default, which must not come later
+        torch.set_num_threads(1)
+        all_started.wait()
 
-def _use_one_core() -> None:
-    torch.get_num_threads()  # the first call in a thread applies the process's default, which must not come later
-    torch.set_num_threads(1)
+    list(lanes.map(use_one_core, range(count)))
+    torch.set_num_threads(default)  # which the lanes have changed for threads yet to start
+    return lanes
 
 
 @functools.cache

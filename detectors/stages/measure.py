@@ -72,9 +72,9 @@ class ScoreRemotely(Measure):
     key_variable: str  # the key itself is read where the stage runs
 
     def instrument(self) -> Instrument:
-        from detectors.endpoint import EndpointScorer
+        from detectors.endpoint import Endpoint
 
-        return EndpointScorer(self.url, self.needs[0].model, self.key_variable)
+        return Endpoint(self.url, self.needs[0].model, self.key_variable)
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,9 @@ def _measure_originals(instrument: Instrument, table: pa.Table, needs: list[Need
 def _measure_rewrites(instrument: Instrument, table: pa.Table, needs: list[Need]) -> pa.Table:
     """Measures only the rewrites that an earlier round has not."""
     second_round = needs[0].column in table.column_names
-    known = {need: table[need.column].to_pylist() if second_round else [[]] * len(table) for need in needs}
+    known: dict[Need, list[list[float]]] = {
+        need: table[need.column].to_pylist() if second_round else [[]] * len(table) for need in needs
+    }
     fresh = [rewrites[len(done) :] for rewrites, done in zip(table[REWRITES].to_pylist(), known[needs[0]], strict=True)]
     values, predicted = _pooled(instrument, [rewrite for rewrites in fresh for rewrite in rewrites], needs)
     bounds = np.cumsum([0, *map(len, fresh)])

@@ -1,0 +1,5 @@
+"""The `curvescan` command."""
+
+from jobs.cli.commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,157 @@
+"""The commands. Each imports its machinery when it runs, which keeps `--help` quick."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from detectors.errors import CurvescanError, InputError
+from detectors.settings import DEFAULTS, Settings
+from jobs.cli.options import with_options
+from jobs.cli.tables import print_forecast, print_line, print_summary, print_table
+from jobs.cli.terminal import Terminal
+from jobs.config import EXPERIMENTS, ExperimentConfig, GenerateConfig, JobConfig
+
+FAILED, BAD_INPUT = 1, 2
+
+app = typer.Typer(
+    help="Find machine-generated text in corpora.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Inputs = Annotated[
+    list[str] | None, typer.Argument(metavar="INPUT...", help="Parquet files, folders or patterns.", show_default=False)
+]
+
+
+@app.command()
+@with_options(JobConfig)
+def scan(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
+    """Score a corpus on Ray. A rerun skips what is already scored."""
+    import jobs
+
+    config = JobConfig.of(inputs or None, None, options)
+    try:
+        result = jobs.scan(config, reporter=Terminal())
+    except jobs.IncompleteScan as error:
+        print_summary(error.summary, config.output)
+        raise
+    if config.dry_run:
+        print_forecast(result)
+    else:
+        print_summary(result, config.output)
+
+
+@app.command()
+def demo(
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to write.")] = Path("curvescan-demo"),
+    scorer: Annotated[str, typer.Option(help="The model that writes and scores.")] = DEFAULTS["scorer"][0],
+    filler: Annotated[str, typer.Option(help="The T5 model that rewrites.")] = DEFAULTS["filler"],
+    pairs: Annotated[int, typer.Option(min=1, help="Pairs of human and machine text.")] = 20,
+) -> None:
+    """Build a small labelled corpus, and run the whole pipeline on it."""
+    from jobs.demo import demo
+
+    print_summary(demo(output, scorer, filler, pairs, Terminal()), output)
+
+
+@app.command()
+@with_options(Settings)
+def score(
+    files: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE|-]...", help="Text files. Default: standard input.")
+    ] = None,
+    text: Annotated[list[str] | None, typer.Option(help="A text to score, in place of a file.")] = None,
+    encoding: Annotated[str, typer.Option(help="Encoding of the files.")] = "utf-8-sig",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a text.")] = False,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Score one text or a few, in this process."""
+    settings = Settings(**options)
+    named = [(f"text {number}", given) for number, given in enumerate(text or (), start=1)]
+    named += [(name, _read_text(name, encoding)) for name in files or ([] if text else ["-"])]
+    from detectors import Scanner
+
+    rows = Scanner(settings).score([given for _, given in named]).to_pylist()
+    if as_json:
+        for (name, _), row in zip(named, rows, strict=True):
+            print(json.dumps({"source": name} | row))
+        return
+    shown = [column for column, value in rows[0].items() if not isinstance(value, list)]
+    print_table(["", *(name for name, _ in named)], ([column, *(row[column] for row in rows)] for column in shown))
+    print_line("Higher scores mean machine. They are not calibrated: compare them with those of known human text.")
+
+
+@app.command()
+def report(
+    output: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a scan.")],
+    group_by: Annotated[str, typer.Option(metavar="A,B", help="Stored columns by which to slice the summary.")] = "",
+) -> None:
+    """Rebuild the summary from stored scores. Loads no model."""
+    import jobs
+
+    print_summary(jobs.report(output, tuple(filter(None, map(str.strip, group_by.split(","))))), output)
+
+
+@app.command()
+@with_options(GenerateConfig, without={"scorer_actors"})
+def generate(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
+    """Make a labelled corpus from human text, by the DetectGPT paper's protocol."""
+    import jobs
+
+    config = GenerateConfig.of(inputs or None, None, options)
+    result = jobs.generate(config, reporter=Terminal())
+    skipped = ", ".join(f"{count:,} {reason}" for reason, count in result["skipped"].items())
+    print_line(f"Wrote {result['pairs']:,} pairs to {config.output}." + f" Skipped: {skipped}." * bool(skipped))
+
+
+@app.command()
+@with_options(ExperimentConfig, without={"keep", "keep_rewrites", "overwrite"})
+def experiment(
+    name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(EXPERIMENTS)}.")],
+    inputs: Inputs = None,
+    *,
+    options: dict[str, Any],
+) -> None:
+    """Repeat an experiment of the DetectGPT paper. Each input is one data set of human text."""
+    import jobs
+
+    config = ExperimentConfig.of(inputs or None, None, options | {"name": name})
+    rows = jobs.experiment(config, reporter=Terminal())
+    print_table(list(rows[0]), (list(row.values()) for row in rows))
+    print_line(f"{config.name}.json and {config.name}.png are in {config.output}")
+
+
+def _read_text(name: str, encoding: str) -> str:
+    if name == "-" and sys.stdin.isatty():
+        Terminal().note("Paste the text, then press Ctrl-D on a line of its own.")
+    try:
+        with open(sys.stdin.fileno() if name == "-" else name, encoding=encoding, closefd=name != "-") as file:
+            return file.read().strip()
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from error
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"{name} is not {encoding} text ({error}). Name its encoding with --encoding.") from error
+
+
+def main() -> None:
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        app()
+    except CurvescanError as error:
+        Terminal().error(str(error))
+        sys.exit(BAD_INPUT if isinstance(error, InputError) else FAILED)
+    except OSError as error:  # a full disk, say
+        Terminal().error(str(error))
+        sys.exit(FAILED)
+    except SystemExit as exit:
+        if exit.code in (130, 15):  # typer's for Ctrl-C, and Ray's for SIGTERM
+            Terminal().error("Interrupted. Run the same command again to go on.")
+            sys.exit(FAILED)
+        raise

@@ -1,0 +1,180 @@
+"""`scan`: scores the rows of a corpus that its output folder does not hold yet."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from detectors.errors import CurvescanError
+from detectors.plan import find_checkpoints, inspect_models, plan
+from detectors.request import Request
+from jobs.columns import Layout, lay_out
+from jobs.config import JobConfig
+from jobs.execution import Execution, as_curvescan_errors
+from jobs.forecast import describe_cost, forecast
+from jobs.output import OutputFolder, State
+from jobs.reporter import Reporter
+from jobs.summary import write_summary
+from rayutils.files import list_inputs
+from rayutils.units import Unit, cut, estimated_bytes, sources_of
+
+# A job this long, on hardware with room for a choice of pool sizes, first measures their costs on a few units.
+TRIAL_ABOVE_SECONDS = 3600
+TRIAL_UNITS = 4
+
+
+class IncompleteScan(CurvescanError):
+    """Some files could not be read. The rest are scored, and `summary` is what was written."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        failed = summary["failed_files"]
+        super().__init__(
+            f"{len(failed)} file(s) could not be read, and the others are scored: {', '.join(list(failed)[:5])}"
+        )
+        self.summary = summary
+
+
+def scan(
+    inputs: JobConfig | str | Path | Sequence[str | Path] | None = None,
+    output: str | Path | None = None,
+    *,
+    reporter: Reporter | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Score a corpus on Ray and return its summary. Takes a `JobConfig`, or inputs, output and its options."""
+    config = JobConfig.of(inputs, output, options)
+    with as_curvescan_errors():
+        job = _Scan(config, reporter or Reporter())
+        with nullcontext() if config.dry_run else job.folder.locked():
+            return job.run()
+
+
+class _Scan:
+    def __init__(self, config: JobConfig, reporter: Reporter) -> None:
+        self.config, self.reporter = config, reporter
+        self.request = Request.of(config)
+        self.folder = OutputFolder(config.output)
+        added = self.request.join.schema
+        listing = list_inputs(config.inputs, exclude=self.folder.path)
+        self.layout, self.listing = lay_out(listing, config, config.group_by, reserved=added.names)
+        self.schema = pa.schema([*self.layout.schema, *added])
+
+    def run(self) -> dict[str, Any]:
+        config, folder, files = self.config, self.folder, self.listing.files
+        stored = folder.read_state()
+        if config.overwrite or not folder.store.all_parts():
+            stored = None
+        checkpoints = find_checkpoints(self.request, stored.revisions if stored else None)
+        state = State(
+            settings=config.fingerprint() | _column_settings(self.layout, config),
+            revisions={name: checkpoint.revision for name, checkpoint in checkpoints.items()},
+            files=[file.path for file in files],
+            input_rows=sum(file.rows for file in files),
+            group_by=list(config.group_by),
+            failed_files=dict(self.listing.unreadable),
+            throughput=stored.throughput if stored else {},
+        )
+        if stored:
+            folder.check_resumable(stored, state, list(self.listing.unreadable))
+        gaps = folder.store.gaps(files) if stored else [Unit(file, 0, file.rows) for file in files if file.rows]
+
+        rows_scored = 0
+        if gaps:
+            stages = plan(self.request, inspect_models(self.request, checkpoints))
+            execution = Execution(stages, config, config, self.reporter)
+            self._announce(state, gaps)
+            if execution.embedded:
+                self.reporter.note(describe_cost(execution, gaps))
+            with nullcontext() if config.dry_run and execution.embedded else execution.connected():
+                if not execution.embedded:
+                    self.reporter.note(describe_cost(execution, gaps))
+                if config.dry_run:
+                    return forecast(execution, gaps, self.layout)
+                self._prepare_folder(state, resuming=bool(stored))
+                rows_scored = self._score(execution, gaps, state)
+        else:
+            self._announce(state, gaps)
+            if config.dry_run:
+                return {"dry_run": True, "rows_to_score": 0, "sample_rows": 0, "seconds": 0, "pools": []}
+            self._prepare_folder(state, resuming=bool(stored))
+
+        folder.write_state(state)
+        summary = write_summary(folder, state, rows_scored)
+        if state.failed_files:
+            raise IncompleteScan(summary)
+        return summary
+
+    def _announce(self, state: State, gaps: list[Unit]) -> None:
+        pending = sum(gap.rows for gap in gaps)
+        self.reporter.note(f"{state.input_rows:,} rows in {len(state.files):,} file(s); {pending:,} to score")
+        if ignored := self.listing.ignored:
+            self.reporter.warn(f"Not scanned: {len(ignored):,} file(s) not named like Parquet, such as {ignored[0]}")
+        for path, reason in state.failed_files.items():
+            self.reporter.warn(f"Cannot read {path}: {reason}")
+
+    def _prepare_folder(self, state: State, resuming: bool) -> None:
+        """In an order that leaves the folder consistent after a crash at any point."""
+        self.folder.summary_path.unlink(missing_ok=True)
+        if not resuming:
+            self.folder.store.clear()
+        self.folder.write_state(state)
+        if rows := self.folder.store.align(self.listing.files, self.schema):
+            where = self.folder.store.set_aside
+            self.reporter.warn(f"Moved the scores of {rows:,} rows, whose files are gone or unreadable, to {where}")
+
+    def _score(self, execution: Execution, gaps: list[Unit], state: State) -> int:
+        job_bytes = sum(map(estimated_bytes, gaps))
+        units = cut(gaps, execution.unit_bytes(job_bytes), self.config.unit_rows)
+        has_choice = len(execution.groups) > 1 and any(pool.actors > 1 for pool in execution.pools())
+        long = execution.estimated_seconds(job_bytes) / execution.workers > TRIAL_ABOVE_SECONDS
+        trial = TRIAL_UNITS if has_choice and long and len(units) > TRIAL_UNITS else 0
+
+        started, rows, busy = time.monotonic(), 0, np.zeros(len(execution.groups))
+        self.reporter.start(state.input_rows, state.input_rows - sum(gap.rows for gap in gaps))
+        try:
+            for lot, is_trial in ((units[:trial], True), (units[trial:], False)):
+                if lot:
+                    rows += self._commit_all(execution, lot, is_trial, state, busy)
+                if busy.all():
+                    execution.costs = busy.tolist()
+        finally:
+            self.reporter.finish()
+        seconds = time.monotonic() - started
+        state.throughput = {
+            "rows": rows,
+            "seconds": round(seconds, 2),
+            "rows_per_second": round(rows / seconds, 3),
+            "pool_busy_seconds": {
+                group.name: round(spent, 2) for group, spent in zip(execution.groups, busy.tolist(), strict=True)
+            },
+        }
+        return rows
+
+    def _commit_all(self, execution: Execution, units: list[Unit], trial: bool, state: State, busy: np.ndarray) -> int:
+        rows = 0
+        with closing(execution.stream(sources_of(units, self.layout.columns, self.layout.shape), trial)) as results:
+            for result in results:
+                unit = units[result.index]
+                if result.table is not None:
+                    self.folder.store.commit(unit, result.table)
+                    rows += unit.rows
+                    busy += result.seconds
+                elif unit.file.path not in state.failed_files:
+                    state.failed_files[unit.file.path] = str(result.error)
+                    self.reporter.warn(f"Cannot read {unit.file.path}: {result.error}")
+                self.reporter.advance(unit.rows)
+        return rows
+
+
+def _column_settings(layout: Layout, config: JobConfig) -> dict[str, Any]:
+    return {
+        "text_column": layout.text,
+        "id_column": layout.id,
+        "label_column": config.label_column or "label",
+        "machine_label": sorted(layout.coding.machine),
+        "keep": sorted(layout.kept),
+    }

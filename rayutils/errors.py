@@ -1,0 +1,9 @@
+"""Errors whose message is meant for the user."""
+
+
+class Refused(Exception):
+    """The request cannot work as given. Nothing was started or changed."""
+
+
+class Failed(Exception):
+    """A running pipeline stopped."""

@@ -1,0 +1,151 @@
+"""Joins a Ray cluster, or starts a private Ray that stays on loopback, contacts nothing and leaves nothing behind."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import sys
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+
+from rayutils.errors import Refused
+
+_QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_DATA_USAGE_DISABLED": "1",
+    "RAY_DATA_LOG_LEVEL": "CRITICAL",
+    "RAY_SCHEDULER_EVENTS": "0",
+}
+_PRIVATE = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: bind to loopback, and seek no routable address
+    "RAY_AUTH_MODE": "token",
+    "RAY_GRAFANA_HOST": "DISABLED",
+    "RAY_PROMETHEUS_HOST": "disabled",
+    "RAY_worker_niceness": "0",  # at Ray's default, any other busy process starves the workers
+    "RAY_enable_worker_prestart": "0",  # prestarted workers lack our runtime environment, and would only idle
+}
+_SOCKET_PATH_ROOM = 35  # what Ray's socket names leave of the 103 bytes that macOS allows in such a path
+_OBJECT_STORE_BYTES = 1 << 30  # only a few units are ever in flight
+
+
+def joins_a_cluster(address: str | None) -> bool:
+    """Whether `session` would use a Ray that it does not own."""
+    ray = sys.modules.get("ray")
+    return (address or os.environ.get("RAY_ADDRESS", "local")) != "local" or bool(ray and ray.is_initialized())
+
+
+@contextmanager
+def session(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
+    """A connection to Ray. One that the caller has already made is used, and left open."""
+    with ExitStack() as stack:
+        stack.enter_context(_environment(_QUIET))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"ray(\.|$)")
+        import ray
+        import ray.data
+
+        stack.enter_context(_silenced("ray", "ray.data"))
+        if not ray.is_initialized():
+            # Notices of dead workers, which are restarted, bypass logging.
+            stack.enter_context(patch.object(ray._private.worker, "print_to_stdstream", lambda *_, **__: None))
+            if threading.current_thread() is threading.main_thread():  # Ray replaces this handler for good
+                stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+            stack.enter_context(_joined(ray, address) if joins_a_cluster(address) else _embedded(ray, cpus, gpus))
+        yield
+
+
+@contextmanager
+def _joined(ray: Any, address: str | None) -> Iterator[None]:
+    try:
+        ray.init(address=address, configure_logging=False, log_to_driver=False)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        where = address or os.environ["RAY_ADDRESS"]
+        raise Refused(f"Could not join the Ray cluster at {where}: {' '.join(str(error).split())}") from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(ray: Any, cpus: int, gpus: int) -> Iterator[None]:
+    from ray._private import ray_constants
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
+
+    parent = None if len(tempfile.gettempdir()) + len("/cs-12345678") <= _SOCKET_PATH_ROOM else "/tmp"
+    with ExitStack() as stack:
+        # Only its owner can enter this folder; those that Ray makes in it are open to all.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cs-", dir=parent, ignore_cleanup_errors=True))
+        stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        # Ray caches the token, and reads the loopback switch on import, which may have been long ago.
+        AuthenticationTokenLoader.instance().reset_cache()
+        stack.callback(AuthenticationTokenLoader.instance().reset_cache)
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+
+        stack.callback(_stop, ray, folder)
+        # Ray asks cloud metadata services who it is unless it finds this file in HOME. Workers get the real HOME back.
+        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
+        real_home = {"HOME": str(Path.home())}
+        with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+            ray.init(
+                address="local",
+                num_cpus=cpus,
+                num_gpus=gpus,
+                object_store_memory=min(_OBJECT_STORE_BYTES * (1 + gpus), psutil.virtual_memory().available // 4),
+                include_dashboard=False,
+                configure_logging=False,
+                log_to_driver=False,
+                runtime_env={"env_vars": real_home},
+                _temp_dir=folder,
+            )
+        yield
+
+
+def _stop(ray: Any, folder: str) -> None:
+    """Ray's own shutdown does not wait for workers and agents, and misses a start that was interrupted."""
+    ours = []
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if folder in " ".join(child.cmdline()):
+                ours += [child, *child.children(recursive=True)]
+    try:
+        ray.shutdown()
+    finally:
+        for process in ours:
+            with suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(ours, timeout=2)
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def _silenced(*loggers: str) -> Iterator[None]:
+    """Whatever matters comes back as an exception."""
+    with ExitStack() as stack:
+        for logger in map(logging.getLogger, loggers):
+            stack.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL)
+        yield
