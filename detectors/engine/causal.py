@@ -100,10 +100,10 @@ class CausalLM:
 
         probe = probe.to(device.type)
         results = {dtype: self._log_probs(probe, dtype) for dtype in device.dtypes}
-        if torch.float32 in results:
-            stock = expected[:, :-1].gather(-1, sample[:, 1:, None])[..., 0]
-            if not torch.allclose(results[torch.float32][:2].cpu(), stock, atol=2e-3, rtol=1e-4):
-                raise ValueError("the tuned layers do not reproduce its logits")
+        finest = device.dtypes[-1]
+        stock = expected[:, :-1].gather(-1, sample[:, 1:, None])[..., 0]
+        if not (results[finest][:2].cpu() - stock).abs().mean() < (1e-3 if finest == torch.float32 else 0.2):
+            raise ValueError("the tuned layers do not reproduce its logits")
         if len(results) == 2:
             self.least_bfloat16_tokens = tokens_to_keep_tolerance(results[torch.bfloat16] - results[torch.float32])
 

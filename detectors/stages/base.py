@@ -54,9 +54,10 @@ def with_column(table: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return table.append_column(name, values)
 
 
-def with_reasons(table: pa.Table, reasons: Sequence[str | None]) -> pa.Table:
-    """Record why rows are not fully scored. A row keeps its first reason."""
-    merged = [old or new for old, new in zip(table[STATUS].to_pylist(), reasons, strict=True)]
+def with_reasons(table: pa.Table, reasons: Sequence[str | None], overrule: bool = False) -> pa.Table:
+    """Record why rows are not fully scored. A row keeps its first reason, unless that is overruled."""
+    pairs = zip(table[STATUS].to_pylist(), reasons, strict=True)
+    merged = [(new or old) if overrule else (old or new) for old, new in pairs]
     return with_column(table, STATUS, pa.array(merged, pa.string()))
 
 

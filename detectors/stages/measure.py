@@ -95,11 +95,15 @@ class Classify(Measure):
 
 
 def _measure_originals(instrument: Instrument, table: pa.Table, needs: list[Need]) -> pa.Table:
-    values, predicted = _pooled(instrument, table[WINDOWS].to_pylist(), needs)
+    documents = table[WINDOWS].to_pylist()
+    values, predicted = _pooled(instrument, documents, needs)
     for need in needs:
         table = table.append_column(need.column, pa.array(values[need]))
-    reasons = ["endpoint_rejected" if np.isnan(count) else None if count else "too_short" for count in predicted]
-    return with_reasons(table, reasons)
+    reasons = [
+        "endpoint_rejected" if np.isnan(count) else "too_short" if windows and not count else None
+        for windows, count in zip(documents, predicted, strict=True)
+    ]
+    return with_reasons(table, reasons, overrule=True)  # these cost a row all its scores, not just some
 
 
 def _measure_rewrites(instrument: Instrument, table: pa.Table, needs: list[Need]) -> pa.Table:

@@ -112,7 +112,7 @@ class Lab:
         return Scored(table.filter(table["label"].is_valid()), Request.of(config), wanted)
 
     def _corpus(self, case: Case, changes: dict[str, Any]) -> Path:
-        options = (
+        options: dict[str, Any] = (
             shared_options(self.config, GenerateConfig) | {"inputs": case.dataset, "source": case.source} | changes
         )
         config = GenerateConfig(**options)

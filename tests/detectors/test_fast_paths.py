@@ -1,0 +1,145 @@
+"""Every tuned route against the stock model in float32."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detectors import Scanner
+from detectors.engine import linear
+from detectors.engine.batching import by_length, pad, run_batched
+from detectors.engine.causal import tokens_to_keep_tolerance
+from detectors.engine.device import Device
+from detectors.engine.filler import T5Filler
+from detectors.engine.loading import inspect
+from detectors.engine.sampling import draw
+from detectors.engine.scorer import runs_of
+from detectors.hub import Checkpoint
+from detectors.sampling import Sampling
+from detectors.settings import EngineSettings
+from tests.support import models
+from tests.support.models import TEXTS
+
+SINGLE = ["log_prob", "rank", "log_rank", "entropy", "lrr", "fast_detectgpt"]
+OWN_LOGITS = {"gemma2", "granite"}  # their logits are more than a linear map
+
+
+def check_against_stock(folder):
+    scanner = Scanner(detectors=SINGLE, scorer=folder, precision="float32")
+    rows = scanner.score([*TEXTS, TEXTS[0][:-6], "Two words"]).to_pylist()
+    expected = models.plain_scores(folder, TEXTS[0])
+    for row in (rows[0], scanner.score(TEXTS[0]).to_pylist()[0]):  # among others, and alone
+        assert {name: row[f"score_{name}"] for name in SINGLE} == pytest.approx(expected, rel=1e-3)
+    for precision, tolerance in (("auto", 0.01), ("bfloat16", 0.03)):
+        table = Scanner(detectors="log_prob", scorer=folder, precision=precision).score(TEXTS)
+        exact = [row["score_log_prob"] for row in rows[: len(TEXTS)]]
+        assert table["score_log_prob"].to_pylist() == pytest.approx(exact, abs=tolerance)
+    return scanner.stages[1].instrument().models[folder]
+
+
+@pytest.mark.parametrize("architecture", models.ARCHITECTURES)
+def test_architectures_agree_with_their_own_logits(tmp_path, architecture):
+    model = check_against_stock(models.causal(tmp_path, architecture))
+    assert any(isinstance(module, linear.TunedLinear) for module in model.model.modules()), "fell back to stock"
+    assert (model.head is None) == (architecture in OWN_LOGITS)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_the_route_of_gpus_and_other_processors(tmp_path, monkeypatch, architecture):
+    monkeypatch.setattr(linear, "_has_onednn", lambda *_: False)
+    monkeypatch.setattr("detectors.engine.causal.use_block_attention", lambda _: None)
+    assert check_against_stock(models.causal(tmp_path, architecture)).head is not None
+
+
+def test_a_model_that_the_swaps_would_change_runs_as_stock(tmp_path, monkeypatch):
+    monkeypatch.setitem(linear._ACTIVATIONS, "NewGELUActivation", linear._ACTIVATIONS["ReLU"])
+    folder = models.causal(tmp_path)
+    for precision in ("auto", "float32"):
+        score = Scanner(detectors="log_prob", scorer=folder, precision=precision).score(TEXTS[0])["score_log_prob"]
+        assert score[0].as_py() == pytest.approx(models.plain_scores(folder, TEXTS[0])["log_prob"], rel=1e-5)
+
+
+def test_a_start_token_is_added_where_the_tokenizer_adds_one(tmp_path):
+    check_against_stock(models.causal(tmp_path, "llama", tokenizer=models.byte_tokenizer(start_token=True)))
+
+
+def test_noisier_models_need_longer_texts_for_bfloat16():
+    noise = torch.randn(8, 24, generator=torch.Generator().manual_seed(0))
+    assert tokens_to_keep_tolerance(noise * 0.002) < 5 < 40 < tokens_to_keep_tolerance(noise * 0.02) < 100
+    assert tokens_to_keep_tolerance(noise * 0.002 + 0.02) == tokens_to_keep_tolerance(noise * np.nan) == np.inf
+
+
+@pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.05)])
+@pytest.mark.parametrize(
+    "architecture, options",
+    [("t5", {}), ("t5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}), ("mt5", {}), ("umt5", {})],
+)
+@torch.no_grad()
+def test_t5_steps_give_the_stock_logits(tmp_path, architecture, options, precision, tolerance):
+    folder = models.filler(tmp_path, architecture, **options)
+    filler = T5Filler(inspect(Checkpoint.find(folder), "filler"), Sampling(), 2, EngineSettings(precision=precision))
+    passages = [
+        next(filler._passages([ids[:9], ids[9:]], np.random.default_rng(0)))
+        for ids in filler.tokenizer.encode(TEXTS[:3])
+    ]
+    ids, real = pad([passage.ids for passage in passages], filler.device)
+    written = ids[:, :12]
+    stock = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).to(ids.device)
+    expected = stock(ids, real, decoder_input_ids=written).logits
+
+    with filler.device.computing_in(filler.device.dtypes[0]):
+        cache, biases = filler.decoder.start(*filler._encode(passages), 12), filler.decoder.position_biases(12)
+        rows = [0, 1, 2]
+        for position in range(12):
+            if position == 6:  # the first row finishes, and the last takes its place
+                cache.keep(2, ids.new_tensor([0]), ids.new_tensor([2]))
+                rows = [2, 1]
+            logits = filler.decoder.step(written[rows, position], position, cache, biases)
+            assert (logits - expected[rows, position]).abs().max() < tolerance * expected.abs().max()
+
+
+@pytest.mark.parametrize(
+    "sampling, expected",
+    [
+        (Sampling(), [0.1, 0.5, 0, 0.15, 0.25]),
+        (Sampling(top_k=2), [0, 2 / 3, 0, 0, 1 / 3]),
+        (Sampling(top_p=0.8), [0, 5 / 9, 0, 1 / 6, 5 / 18]),
+        (Sampling(temperature=0.5), np.array([0.01, 0.25, 0, 0.0225, 0.0625]) / 0.345),
+    ],
+)
+def test_draws_follow_the_distribution(sampling, expected):
+    logits = torch.tensor([0.1, 0.5, 0, 0.15, 0.25]).log().expand(2000, 5)
+    shares = draw(logits, torch.arange(2000) / 2000, sampling).bincount(minlength=5) / 2000
+    assert shares.tolist() == pytest.approx(expected, abs=1e-3)
+    assert shares[2] == 0
+
+
+@given(st.lists(st.integers(1, 300)), st.integers(1, 1000), st.floats(0, 0.5))
+def test_batches_hold_every_item_within_budget_and_padding(lengths, budget, most_padding):
+    batches = by_length(lengths, budget, most_padding)
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    for sizes in ([lengths[index] for index in batch] for batch in batches):
+        padded = max(sizes) * len(sizes)
+        assert len(sizes) == 1 or padded <= budget
+        assert padded - sum(sizes) <= most_padding * padded
+
+
+def test_a_batch_that_runs_out_of_memory_is_halved():
+    def upper(batch, room=3):
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return [word.upper() for word in batch]
+
+    device, words = Device.choose(EngineSettings()), [f"w{n:02}" for n in range(40)]
+    assert run_batched(device, upper, words) == [word.upper() for word in words]
+    with pytest.raises(torch.OutOfMemoryError):
+        run_batched(device, lambda batch: upper(batch, room=0), words)
+
+
+@given(st.integers(0, 200), st.integers(2, 50))
+def test_overflow_predicts_each_token_once(length, context):
+    runs = list(runs_of(0, list(range(length)), context))
+    assert [id for run in runs for id in run.ids[run.first :]] == list(range(1, length))
+    assert all(len(run) <= context and run.first >= 1 for run in runs)

@@ -1,0 +1,123 @@
+"""The command with its own Ray: what it listens on, what it prints, and what a kill or Ctrl-C leaves."""
+
+import ipaddress
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.corpora import COMMAND, labelled, run, scores, write
+
+ROWS = 60
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+def alive(processes):
+    def running(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return list(filter(running, processes))
+
+
+class Job:
+    def __init__(self, folder, scorer, filler):
+        write(folder / "in/a.parquet", labelled(ROWS))
+        self.out, self.started = folder / "out", []
+        options = ["--detectors", "detectgpt", "--scorer", scorer, "--filler", filler, "--perturbations", "2"]
+        self.arguments = ["scan", str(folder / "in"), "--output", str(self.out), *options]
+
+    def parts(self):
+        return list(self.out.glob("scores/part-*-*.parquet"))
+
+    def start(self):
+        """Returns once some rows are stored, and most are not."""
+        command = [*COMMAND, *self.arguments, "--unit-rows", "1"]
+        self.driver = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        self.started = [self.driver]
+        until(lambda: self.parts() or self.driver.poll() is not None)
+        self.started += self.driver.children(recursive=True)
+        assert 0 < len(self.parts()) < ROWS
+
+    def check_each_row_once(self):
+        table = scores(self.out)
+        assert table.id.tolist() == list(range(ROWS))
+        assert set(table.status) == {"ok"}
+
+
+@pytest.fixture
+def job(tmp_path, scorer, filler):
+    job = Job(tmp_path, scorer, filler)
+    yield job
+    for process in alive(job.started):
+        process.kill()
+
+
+def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job):
+    job.start()
+    job.driver.kill()
+    until(lambda: not alive(job.started), seconds=60)
+    kept = len(job.parts())
+    assert "(incomplete)" in run("report", job.out).stdout
+
+    assert run(*job.arguments).returncode == 0
+    job.check_each_row_once()
+    assert json.loads((job.out / "summary.json").read_text())["rows_scored"] == ROWS - kept
+
+    program = (
+        "import sys; sys.modules.update(ray=None, torch=None, transformers=None); from jobs.cli import main; main()"
+    )
+    rerun = subprocess.run([sys.executable, "-c", program, *job.arguments], capture_output=True, text=True)
+    assert (rerun.returncode, "0 scored in this run" in rerun.stdout) == (0, True), rerun.stderr
+
+
+def test_killed_actors_are_replaced_without_noise(job):
+    job.start()
+    victims = [process for process in job.started if process.cmdline()[0].startswith(("ray::MapWorker", "ray::_Pacer"))]
+    assert len(victims) >= 3
+    for process in victims:
+        process.kill()
+    output, errors = job.driver.communicate(timeout=200)
+    assert job.driver.returncode == 0, errors
+    job.check_each_row_once()
+    assert not alive(job.started)
+    assert output.split()[:2] == ["detector", "AUROC"]
+    assert all("rows" in line or line.startswith(("Estimated", "Pools")) for line in errors.splitlines()), errors
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_ray_is_private_and_an_interrupt_leaves_nothing(job, stop):
+    job.start()
+    os.kill(job.driver.pid, signal.SIGSTOP)  # so that the job cannot finish while it is looked at
+    sockets = [socket for process in alive(job.started) for socket in process.net_connections("inet")]
+    hosts = {
+        address.ip.removeprefix("::ffff:") for socket in sockets for address in (socket.laddr, socket.raddr) if address
+    }
+    environment = next(process for process in job.started if process.name() == "gcs_server").environ()
+    had_bootstrap_file = Path(environment["HOME"], "ray_bootstrap_config.yaml").exists()
+    os.kill(job.driver.pid, signal.SIGCONT)
+    job.driver.send_signal(stop)
+    _, errors = job.driver.communicate(timeout=60)
+
+    assert hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts)
+    assert (environment["RAY_AUTH_MODE"], environment["RAY_USAGE_STATS_ENABLED"]) == ("token", "0")
+    assert had_bootstrap_file, "without it Ray asks cloud metadata services"
+    assert job.driver.returncode == 1
+    assert errors.splitlines()[-1].startswith("Error: Interrupted")
+    assert "Traceback" not in errors
+    assert not alive(job.started)
+    assert not Path(environment["HOME"]).exists()

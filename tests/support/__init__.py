@@ -1,0 +1,1 @@
+"""Models, texts and servers that the tests share."""
