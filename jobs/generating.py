@@ -61,7 +61,7 @@ def generate(
                 with closing(execution.stream([Source(1, partial(_give, unit)) for unit in units])) as results:
                     for result in results:
                         done[result.index] = result.table
-                        reporter.advance(len(units[result.index]))
+                        reporter.advance(len(units[result.index]), result.began)
             finally:
                 reporter.finish()
     corpus = _as_pairs(pa.concat_tables(done[index] for index in sorted(done)), config, skipped)

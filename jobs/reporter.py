@@ -17,8 +17,8 @@ class Reporter:
     def start(self, total: int, done: int) -> None:
         """Rows are about to be processed."""
 
-    def advance(self, rows: int) -> None:
-        """These many more are finished."""
+    def advance(self, rows: int, began: float) -> None:
+        """These many more are finished. Work on them began at that `time.time()`."""
 
     def finish(self) -> None:
         """No more will be."""

@@ -1,5 +1,6 @@
 """`scan`: scores the rows of a corpus that its output folder does not hold yet."""
 
+import math
 import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
@@ -133,41 +134,53 @@ class _Scan:
         long = execution.estimated_seconds(job_bytes) / execution.workers > TRIAL_ABOVE_SECONDS
         trial = TRIAL_UNITS if has_choice and long and len(units) > TRIAL_UNITS else 0
 
-        started, rows, busy = time.monotonic(), 0, np.zeros(len(execution.groups))
+        meter = _Meter([group.name for group in execution.groups])
         self.reporter.start(state.input_rows, state.input_rows - sum(gap.rows for gap in gaps))
         try:
-            for lot, is_trial in ((units[:trial], True), (units[trial:], False)):
-                if lot:
-                    rows += self._commit_all(execution, lot, is_trial, state, busy)
-                if busy.all():
-                    execution.costs = busy.tolist()
+            if trial:
+                self._commit_all(execution, units[:trial], state, meter, trial=True)
+                execution.costs = meter.busy.tolist() if meter.rows else execution.costs
+            self._commit_all(execution, units[trial:], state, meter)
         finally:
             self.reporter.finish()
-        seconds = time.monotonic() - started
-        state.throughput = {
-            "rows": rows,
-            "seconds": round(seconds, 2),
-            "rows_per_second": round(rows / seconds, 3),
-            "pool_busy_seconds": {
-                group.name: round(spent, 2) for group, spent in zip(execution.groups, busy.tolist(), strict=True)
-            },
-        }
-        return rows
+        state.throughput = meter.throughput()
+        return meter.rows
 
-    def _commit_all(self, execution: Execution, units: list[Unit], trial: bool, state: State, busy: np.ndarray) -> int:
-        rows = 0
+    def _commit_all(
+        self, execution: Execution, units: list[Unit], state: State, meter: "_Meter", trial: bool = False
+    ) -> None:
         with closing(execution.stream(sources_of(units, self.layout.columns, self.layout.shape), trial)) as results:
             for result in results:
                 unit = units[result.index]
                 if result.table is not None:
                     self.folder.store.commit(unit, result.table)
-                    rows += unit.rows
-                    busy += result.seconds
+                    meter.count(unit.rows, result.seconds, result.began)
                 elif unit.file.path not in state.failed_files:
                     state.failed_files[unit.file.path] = str(result.error)
                     self.reporter.warn(f"Cannot read {unit.file.path}: {result.error}")
-                self.reporter.advance(unit.rows)
-        return rows
+                self.reporter.advance(unit.rows, result.began)
+
+
+class _Meter:
+    def __init__(self, pools: list[str]) -> None:
+        self.pools, self.rows, self.busy = pools, 0, np.zeros(len(pools))
+        self.started = self.last_commit = time.time()
+        self.first_work = math.inf
+
+    def count(self, rows: int, seconds: list[float], began: float) -> None:
+        self.rows += rows
+        self.busy += seconds
+        self.first_work, self.last_commit = min(self.first_work, began), time.time()
+
+    def throughput(self) -> dict[str, Any]:
+        seconds = self.last_commit - self.started
+        return {
+            "rows": self.rows,
+            "seconds": round(seconds, 2),
+            "startup_seconds": round(min(max(self.first_work - self.started, 0), seconds), 2),
+            "rows_per_second": round(self.rows / seconds, 3) if self.rows else 0,
+            "pool_busy_seconds": dict(zip(self.pools, self.busy.round(2).tolist(), strict=True)),
+        }
 
 
 def _column_settings(layout: Layout, config: JobConfig) -> dict[str, Any]:

@@ -6,6 +6,7 @@ comes back whole, ready to commit.
 
 import asyncio
 import itertools
+import math
 import os
 import re
 import threading
@@ -34,7 +35,13 @@ UNITS_AN_ACTOR = 2  # at once, so that one is tokenised while the other computes
 ATTEMPTS = 4  # of a unit whose actor keeps dying
 HEARTBEAT_SECONDS = 10
 _PARCEL = pa.schema(
-    {"index": pa.int64(), "table": pa.large_binary(), "error": pa.string(), "seconds": pa.list_(pa.float64())}
+    {
+        "index": pa.int64(),
+        "table": pa.large_binary(),
+        "error": pa.string(),
+        "seconds": pa.list_(pa.float64()),
+        "began": pa.float64(),
+    }
 )
 
 
@@ -44,6 +51,7 @@ class Result:
     table: pa.Table | None  # None if the unit could not be read
     error: str | None
     seconds: list[float]  # that each pool was busy for it
+    began: float  # when the first pool took it up, in seconds since the epoch
 
 
 def stream(
@@ -81,8 +89,8 @@ def stream(
     batches = iter(dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0))
     try:
         for batch in batches:
-            for index, packed, error, seconds in zip(*(batch[name] for name in _PARCEL.names), strict=True):
-                yield Result(index.as_py(), _unpack(packed), error.as_py(), seconds.as_py())
+            for row in batch.to_pylist():
+                yield Result(**row | {"table": _unpack(row["table"])})
                 finished += 1
                 pacer.report.remote(finished)
     except ray.exceptions.RayError as error:
@@ -152,15 +160,14 @@ class PoolActor:
         self.lock, self.busy_until = threading.Lock(), 0.0
 
     def __call__(self, parcel: pa.Table) -> pa.Table:
-        started = time.monotonic()
-        table = _unpack(parcel["table"][0])
-        if table is None:
+        started, row = time.time(), parcel.to_pylist()[0]
+        if row["error"]:
             return parcel
-        table = self.transform(table)
+        table = self.transform(_unpack(row["table"]))
         with self.lock:  # time spent on two units at once counts once
-            started, self.busy_until = max(started, self.busy_until), time.monotonic()
-            seconds = [*parcel["seconds"][0].as_py(), self.busy_until - started]
-        return _pack(parcel["index"][0].as_py(), table, seconds)
+            since, self.busy_until = max(started, self.busy_until), time.time()
+            row["seconds"].append(self.busy_until - since)
+        return _pack(row | {"began": min(row["began"], started)}, table)
 
 
 class _Pacer:
@@ -210,11 +217,10 @@ class _Units(ray.data.Datasource):
 def _read(source: Source, first: int, pacer: Any) -> Iterator[pa.Table]:
     for index, unit in enumerate(source.read(), start=first):
         ray.get(pacer.admit.remote(index))
-        yield _pack(index, unit, [])
+        yield _pack({"index": index, "seconds": [], "began": math.inf}, unit)
 
 
-def _pack(index: int, unit: pa.Table | str, seconds: list[float]) -> pa.Table:
-    row: dict[str, Any] = {"index": index, "seconds": seconds}
+def _pack(row: dict[str, Any], unit: pa.Table | str) -> pa.Table:
     if isinstance(unit, str):
         row["error"] = unit
     else:
@@ -225,8 +231,8 @@ def _pack(index: int, unit: pa.Table | str, seconds: list[float]) -> pa.Table:
     return pa.Table.from_pylist([row], _PARCEL)
 
 
-def _unpack(packed: pa.Scalar) -> pa.Table | None:
-    return pa.ipc.open_stream(packed.as_py()).read_all() if packed.is_valid else None
+def _unpack(packed: bytes | None) -> pa.Table | None:
+    return pa.ipc.open_stream(packed).read_all() if packed else None
 
 
 def _explain_wait(unplaced: list[Pool], on_wait: Callable[[str], None]) -> None:

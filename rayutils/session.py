@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import subprocess
 import sys
 import tempfile
 import threading
@@ -17,6 +18,7 @@ from unittest.mock import patch
 
 import psutil
 
+from rayutils import janitor
 from rayutils.errors import Refused
 
 _QUIET = {
@@ -108,23 +110,32 @@ def _embedded(ray: Any, cpus: int, gpus: int) -> Iterator[None]:
                 runtime_env={"env_vars": real_home},
                 _temp_dir=folder,
             )
-        yield
+        command = [sys.executable, "-P", janitor.__file__, folder, *(str(each.pid) for each in _processes_of(folder))]
+        watching = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        try:
+            yield
+        finally:
+            watching.kill()
+            watching.communicate()
 
 
-def _stop(ray: Any, folder: str) -> None:
-    """Ray's own shutdown does not wait for workers and agents, and misses a start that was interrupted."""
+def _processes_of(folder: str) -> list[psutil.Process]:
+    """Those that this process started for the Ray in this folder, and their descendants."""
     ours = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if folder in " ".join(child.cmdline()):
                 ours += [child, *child.children(recursive=True)]
+    return ours
+
+
+def _stop(ray: Any, folder: str) -> None:
+    """Ray's own shutdown does not wait for workers and agents, and misses a start that was interrupted."""
+    ours = _processes_of(folder)
     try:
         ray.shutdown()
     finally:
-        for process in ours:
-            with suppress(psutil.Error):
-                process.kill()
-        psutil.wait_procs(ours, timeout=2)
+        janitor.end_all(ours)
 
 
 @contextmanager

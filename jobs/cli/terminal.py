@@ -1,5 +1,6 @@
 """Messages and progress, on standard error. Text is never read as markup."""
 
+import math
 import time
 
 from rich.console import Console
@@ -32,19 +33,20 @@ class Terminal(Reporter):
 
     def start(self, total: int, done: int) -> None:
         self.total, self.done, self.resumed_at = total, done, done
-        self.started = self.printed = time.monotonic()
+        self.printed, self.first_work = time.time(), math.inf
         if self.console.is_terminal:
             columns = BarColumn(), MofNCompleteColumn(), TextColumn("rows  {task.description}")
             self.bar = Progress(*columns, console=self.console, refresh_per_second=2)
             self.task = self.bar.add_task("loading models", total=total, completed=done)
             self.bar.start()
 
-    def advance(self, rows: int) -> None:
+    def advance(self, rows: int, began: float) -> None:
         from jobs.forecast import duration
 
-        now = time.monotonic()
+        now = time.time()
+        self.first_work = min(self.first_work, began, now)  # start-up is no guide to the time left
         self.done += rows
-        rate = (self.done - self.resumed_at) / max(now - self.started, 1e-9)
+        rate = (self.done - self.resumed_at) / max(now - self.first_work, 1e-3)
         pace = f"{rate:,.{2 if rate < 10 else 0}f} rows/s, {duration((self.total - self.done) / rate)} left"
         if self.bar:
             self.bar.update(self.task, completed=self.done, description=pace)

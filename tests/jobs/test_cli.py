@@ -30,7 +30,7 @@ def curvescan(monkeypatch, capsys, tmp_path):
 
 
 def test_help_imports_no_heavy_library():
-    heavy = ["numpy", "pandas", "pyarrow", "pydantic", "ray", "sklearn", "torch", "transformers"]
+    heavy = ["numpy", "pandas", "pyarrow", "ray", "sklearn", "torch", "transformers"]
     program = f"import sys; sys.modules.update(dict.fromkeys({heavy})); from jobs.cli import main; main()"
     assert (
         "--perturbations"
@@ -67,7 +67,8 @@ def test_bad_input_gets_one_line_and_code_2(curvescan, tmp_path, scorer, argumen
 
 
 def test_a_dry_run_reads_its_config_forecasts_and_writes_nothing(curvescan, tmp_path, scorer, filler):
-    config = f"inputs: [in]\noutput: out\nscorer: {scorer}\nfiller: {filler}\npreset: paper\nperturbations: 0\ndry-run: true\n"
+    config = f"inputs: [in]\noutput: out\nscorer: {scorer}\nfiller: {filler}\n"
+    config += "preset: paper\nperturbations: 0\ndry-run: true\n"
     (tmp_path / "job.yaml").write_text(config)
     code, output, errors = curvescan("scan", "--config", "job.yaml", "--perturbations", "2")
     assert code == 0

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -70,7 +69,7 @@ def job(tmp_path, scorer, filler):
 def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job):
     job.start()
     job.driver.kill()
-    until(lambda: not alive(job.started), seconds=60)
+    until(lambda: not alive(job.started), seconds=20)
     kept = len(job.parts())
     assert "(incomplete)" in run("report", job.out).stdout
 
@@ -78,11 +77,10 @@ def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job):
     job.check_each_row_once()
     assert json.loads((job.out / "summary.json").read_text())["rows_scored"] == ROWS - kept
 
-    program = (
-        "import sys; sys.modules.update(ray=None, torch=None, transformers=None); from jobs.cli import main; main()"
-    )
-    rerun = subprocess.run([sys.executable, "-c", program, *job.arguments], capture_output=True, text=True)
-    assert (rerun.returncode, "0 scored in this run" in rerun.stdout) == (0, True), rerun.stderr
+    rerun = run(*job.arguments, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in rerun.stderr.splitlines()}
+    assert "0 scored in this run" in rerun.stdout
+    assert imported & {"pyarrow", "ray", "torch", "transformers"} == {"pyarrow"}
 
 
 def test_killed_actors_are_replaced_without_noise(job):

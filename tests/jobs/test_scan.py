@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pandas as pd
 import pyarrow as pa
@@ -103,7 +104,7 @@ def test_a_used_folder(tmp_path, scorer, other_scorer):
         ({"overwrite": True, "scorer": tmp_path}, "no config.json"),
     ]:
         with pytest.raises(InputError, match=message):
-            scan(config, **changes)
+            scan(replace(config, **changes))
     with OutputFolder(out).locked(), pytest.raises(InputError, match="Another run is using"):
         scan(config)
     assert scan(config, threads=1, unit_rows=1, batch_tokens=99)["rows_scored"] == 0
