@@ -9,10 +9,11 @@ import numpy as np
 import urllib3
 
 from detectors.errors import CurvescanError, InputError
-from detectors.needs import Floats, Need, Statistic
+from detectors.needs import OF_SPANS, Need, Statistic
 from detectors.sampling import Sampling
+from detectors.spans import Trace
 
-STATISTICS = {Statistic.LENGTH, Statistic.PREDICTED, Statistic.LOG_PROB}
+STATISTICS = {Statistic.LENGTH, Statistic.PREDICTED, Statistic.LOG_PROB, *OF_SPANS}
 CONTEXT = 1024  # assumed, unless --window-tokens is given
 PROMPTS_A_REQUEST = 16
 PARALLEL_REQUESTS = 4
@@ -39,35 +40,38 @@ class Endpoint:
             raise InputError(f"{key_variable} holds characters that a key cannot have.")
         self._http = urllib3.PoolManager(maxsize=PARALLEL_REQUESTS, timeout=urllib3.Timeout(connect=10, read=300))
 
-    def check(self, echo: bool = True) -> None:
+    def check(self, echo: bool = True, offsets: bool = False) -> None:
         """Send one sentence, so that a wrong URL, key or model name is found before the job starts."""
         options = _ECHO if echo else {"max_tokens": 1}
         try:
             response = self._post(["The lamp was still burning at dawn."], options, RETRY.new(connect=1))
             self._require_success(response)
-            if echo:
-                self._parse(response, 1)
+            trace = self._parse(response, 1)[0] if echo else None
+            if offsets and trace is not None and np.isnan(trace[0]).any():
+                raise CurvescanError(f"Adaptive K needs text_offset, which {self.url} omits. Pass --perturbations.")
         except CurvescanError as error:
             raise InputError(str(error)) from None
 
-    def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Floats]:
+    def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Any]:
         """A value a text for each need; NaN throughout for a text that the server rejects."""
         requests = [texts[start : start + PROMPTS_A_REQUEST] for start in range(0, len(texts), PROMPTS_A_REQUEST)]
         with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            rows = [row for reply in pool.map(self._log_probs, requests) for row in reply]
-        lengths = np.array([np.nan if row is None else len(row) for row in rows], dtype=np.float64)
+            replies = [trace for reply in pool.map(self._traces, requests) for trace in reply]
+        predicted = np.array([np.nan if trace is None else trace.shape[1] for trace in replies], dtype=np.float64)
+        traces = [np.empty((2, 0)) if trace is None else trace for trace in replies]
         values = {
-            Statistic.LENGTH: lengths,
-            Statistic.PREDICTED: np.maximum(lengths - 1, 0),
-            Statistic.LOG_PROB: np.array([np.nan if row is None or len(row) < 2 else row[1:].mean() for row in rows]),
+            Statistic.LENGTH: predicted + 1,
+            Statistic.PREDICTED: predicted,
+            Statistic.LOG_PROB: np.array([trace[1].mean() if trace.size else np.nan for trace in traces]),
+            Statistic.TRACE: traces,
         }
         return {need: values[need.statistic] for need in needs}
 
-    def _log_probs(self, texts: Sequence[str]) -> Sequence[Floats | None]:
+    def _traces(self, texts: Sequence[str]) -> Sequence[Trace | None]:
         response = self._post(texts, _ECHO)
         if response.status not in _REJECTS_THE_TEXT:
             return self._parse(response, len(texts))
-        return [None] if len(texts) == 1 else [row for text in texts for row in self._log_probs([text])]
+        return [None] if len(texts) == 1 else [trace for text in texts for trace in self._traces([text])]
 
     def complete(self, prompts: Sequence[str], tokens: int, sampling: Sampling, seed: int) -> list[str]:
         """A sampled continuation of each prompt."""
@@ -100,13 +104,14 @@ class Endpoint:
             reply = " ".join((reply.replace(self._key, "[key]") if self._key else reply).split())[:200]
             raise CurvescanError(f"The endpoint {self.url} answered {response.status} for {self.model}: {reply}")
 
-    def _parse(self, response: Any, count: int) -> list[Floats]:
+    def _parse(self, response: Any, count: int) -> list[Trace]:
         self._require_success(response)
         try:
-            choices = {choice["index"]: choice["logprobs"]["token_logprobs"] for choice in response.json()["choices"]}
-            rows = [np.array(choices[index], dtype=np.float64) for index in range(count)]
-            if all(len(row) and np.isfinite(row[1:]).all() for row in rows):
-                return rows
-        except (ValueError, KeyError, TypeError):
+            choices = {choice["index"]: choice["logprobs"] for choice in response.json()["choices"]}
+            rows = [(choices[index].get("text_offset"), choices[index]["token_logprobs"]) for index in range(count)]
+            tables = [np.array([starts or [None] * len(values), values], dtype=np.float64) for starts, values in rows]
+            if all(table.size and np.isfinite(table[1, 1:]).all() for table in tables):
+                return [table[:, 1:] for table in tables]  # the first token has no log-prob
+        except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise CurvescanError(f"The endpoint {self.url} does not echo the log-probs of its prompts.")

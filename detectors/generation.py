@@ -117,7 +117,7 @@ class Revise(Stage):
 
     def _revise(self, filler: Filler, table: pa.Table) -> pa.Table:
         masking = Masking(self.share, REVISION_SPAN, seed=self.engine.seed)
-        revised = [text for (text,) in masking.rewrite(table[MACHINE].to_pylist(), range(1), filler)]
+        revised = [only.text for (only,) in masking.rewrite(table[MACHINE].to_pylist(), range(1), filler)]
         return with_column(table, MACHINE, pa.array(revised, pa.large_string()))
 
 

@@ -24,6 +24,13 @@ class Statistic(StrEnum):
     VARIANCE = "variance"  # variance of log p under q
     CROSS_ENTROPY = "cross_entropy"  # minus EXPECTED, also counting the position after the last token
     MACHINE_PROBABILITY = "machine_probability"  # of a classifier
+    # Of a rewrite, from its traces and the original's: see `detectors.spans`.
+    SPANS = "spans"  # how many it has
+    SPAN_SQUARES = "span_squares"  # the sum of their squared effects
+    TRACE = "trace"  # not a number: each token's place and log-prob
+
+
+OF_SPANS = (Statistic.SPANS, Statistic.SPAN_SQUARES)
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def inspect_models(request: Request, checkpoints: Mapping[str, Checkpoint]) -> d
     models: dict[str, Model] = {}
     for group in request.scorer_groups:
         if settings.endpoint:
-            endpoint.Endpoint(settings.endpoint, group[0], settings.api_key_env).check()
+            endpoint.Endpoint(settings.endpoint, group[0], settings.api_key_env).check(offsets=bool(request.gate))
         else:
             models |= {name: inspect(checkpoints[name], "causal") for name in group}
             shared_tokenizer([checkpoints[name] for name in group])
@@ -55,7 +55,7 @@ def plan(request: Request, models: Mapping[str, Model]) -> list[Stage]:
         filler = models[request.filler] if request.filler else models[settings.scorer[0]].checkpoint
         masking = Masking(settings.mask_rate, settings.span_length, settings.fill_rounds, settings.seed)
         sampling = Sampling(settings.fill_temperature, settings.fill_top_k, settings.fill_top_p)
-        return Rewrite(filler, masking, sampling, indices, engine, share)
+        return Rewrite(filler, masking, sampling, indices, engine, share, record_cuts=bool(request.gate))
 
     def score(needs: list[Need], rewrites: float) -> list[Stage]:
         stages: list[Stage] = []

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from detectors import endpoint
 from detectors.errors import InputError
 from detectors.methods import DETECTORS, Classifier, DetectGPT, Detector
-from detectors.methods.detectgpt import Discrepancy
-from detectors.needs import Need, Statistic
+from detectors.methods.detectgpt import DetectGPTBySpans, Discrepancy
+from detectors.needs import OF_SPANS, Need, Statistic
 from detectors.settings import RANDOM_FILLER, Settings
 from detectors.stages.gate import Gate
 from detectors.stages.join import Join, ScoreColumn
@@ -29,18 +29,19 @@ class Request:
         rewrites = any(need.of_rewrites for detector in detectors for need in detector.needs())
         gate = None
         if rewrites and settings.perturbations is None:
-            gate = Gate(tuple(DetectGPT(scorer) for scorer in settings.scorer))
+            gate = Gate(tuple(map(DetectGPTBySpans, settings.scorer)), (settings.band_low, settings.band_high))
             detectors += gate.detectors
         _check(settings, detectors, rewrites)
 
         needs = [need for detector in detectors for need in detector.needs()]
         scorer_runs = any(not isinstance(detector, Classifier) for detector in detectors)
         length = Need(Statistic.LENGTH, settings.scorer[0] if scorer_runs else needs[0].model)
+        needs += [Need(Statistic.TRACE, need.model) for need in needs if need.statistic in OF_SPANS]
         unique = tuple(dict.fromkeys([length, *needs]))
         kept = tuple(
             (f"rewrite_{need.statistic}{suffixes.get(need.model, '')}", need)
             for need in sorted(unique, key=lambda need: need.column)
-            if need.of_rewrites and settings.keep_rewrites
+            if need.of_rewrites and need.statistic not in OF_SPANS and settings.keep_rewrites
         )
         return cls(settings, unique, gate, Join(tuple(columns), length, rewrites, kept))
 
@@ -88,7 +89,8 @@ def _columns(name: str, settings: Settings, suffixes: dict[str, str]) -> list[Sc
         return [ScoreColumn(column, each, required), *own]
 
     if name == DetectGPT.name:  # one rewrite has no spread, and leaves only the discrepancy
-        normalised = under_each_scorer("score_detectgpt", DetectGPT, required=settings.perturbations != 1)
+        estimator = DetectGPT if settings.perturbations else DetectGPTBySpans
+        normalised = under_each_scorer("score_detectgpt", estimator, required=settings.perturbations != 1)
         return normalised + under_each_scorer("discrepancy", Discrepancy)
     return under_each_scorer(f"score_{name}", DETECTORS[name])
 

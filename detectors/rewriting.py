@@ -1,9 +1,10 @@
 """DetectGPT's perturbation: mask random spans of words, and let a filler write them anew."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from detectors.sampling import randomness
 _IDEOGRAPHIC = r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff"
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese, Khmer
 WORD = re.compile(rf"[{_IDEOGRAPHIC}]{{1,2}}|[{_UNSPACED}]{{1,4}}|[^\s{_IDEOGRAPHIC}{_UNSPACED}]+")
+
+
+# Where each span starts in the original, and where its fill starts in the rewrite; both before any leading space.
+Cuts = tuple[list[int], list[int]]
+
+
+class Rewritten(NamedTuple):
+    text: str
+    cuts: Cuts
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Masking:
         slots = np.sort(random.choice(words - count * self.span_length + 1, count, replace=False))
         return (slots + np.arange(count) * self.span_length).tolist()
 
-    def rewrite(self, texts: Sequence[str], indices: range, filler: Filler) -> list[list[str]]:
+    def rewrite(self, texts: Sequence[str], indices: range, filler: Filler) -> list[list[Rewritten]]:
         """The rewrites with these indices, for each text. Outside the spans, every character is kept."""
         drafts = []
         for text in texts:
@@ -78,6 +88,7 @@ class Masking:
                 # Kept text and spans alternate: the spans have the odd indices.
                 drafts.append(([text[a:b] for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True)], random))
 
+        old_starts = [_span_starts(parts) for parts, _ in drafts]
         for turn in range(self.rounds):
             masked = slice(1 + 2 * turn, None, 2 * self.rounds)
             waiting = [(parts, random) for parts, random in drafts if parts[masked]]
@@ -85,8 +96,16 @@ class Masking:
             for (parts, _), fills in zip(waiting, filler.fill(clozes), strict=True):
                 parts[masked] = fills
 
-        rewrites = ("".join(parts) for parts, _ in drafts)
+        rewrites = (
+            Rewritten("".join(parts), (old, _span_starts(parts)))
+            for (parts, _), old in zip(drafts, old_starts, strict=True)
+        )
         return [[next(rewrites) for _ in indices] for _ in texts]
+
+
+def _span_starts(parts: list[str]) -> list[int]:
+    offsets = list(itertools.accumulate(map(len, parts), initial=0))
+    return [offsets[kept] + len(parts[kept].rstrip()) for kept in range(0, len(parts) - 1, 2)]
 
 
 def _around(parts: list[str], masked: slice) -> list[str]:

@@ -72,6 +72,8 @@ class Settings(EngineSettings):
     api_key_env: str = option("CURVESCAN_API_KEY", "Environment variable that holds the endpoint's key.", _MODELS)
 
     perturbations: int | None = option(None, "Exactly K rewrites a text. Default: adaptive.", _REWRITES, low=1)
+    band_low: float = option(1.9, "Adaptive K: where DetectGPT's uncertain band starts.", _REWRITES)
+    band_high: float = option(2.1, "Adaptive K: where it ends.", _REWRITES)
     mask_rate: float = option(0.15, "Share of the words that a rewrite masks.", _REWRITES, low=0.001, high=0.8)
     span_length: int = option(2, "Words in a masked span.", _REWRITES, low=1, high=20)
     fill_temperature: float = option(1.0, "Temperature of the filler.", _REWRITES, low=0.01)
@@ -91,6 +93,8 @@ class Settings(EngineSettings):
             check_endpoint(self.endpoint, self.api_key_env)
             if not self.scorer:
                 raise InputError("--endpoint needs --scorer: the name under which the server knows the model.")
+        if not self.band_low <= self.band_high:
+            raise InputError(f"--band-low ({self.band_low}) must not exceed --band-high ({self.band_high}).")
         for name, value in (DEFAULTS | PRESETS.get(self.preset or "", {})).items():
             if not getattr(self, name):
                 self._set(name, value)

@@ -8,18 +8,21 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from detectors.engine.device import Device
+
 NAME = "curvescan_blocks"
-BLOCK = 128  # queries at a time; the keys after a block are skipped
+BLOCK = 128  # queries at a time; in a decoder, the keys after a block are skipped
 _FUTURE = torch.full((BLOCK, BLOCK), -torch.inf, dtype=torch.bfloat16).triu(1)
 
 
-def causal_in_blocks(
+def in_blocks(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
 ) -> tuple[Tensor, None]:
     """Takes (batch, heads, length, dim) and gives (batch, length, heads, dim). Anything unusual goes to SDPA."""
     batch, heads, length, dim = query.shape
-    plain = attention_mask is None and key.shape[2] == length and options.get("position_bias") is None
-    if not (plain and getattr(module, "is_causal", False) and torch.is_autocast_enabled("cpu")):
+    causal, bias = getattr(module, "is_causal", None), options.get("position_bias")
+    usual = (attention_mask is None and bias is None) if causal else bias is not None  # a decoder, or T5's encoder
+    if not (usual and key.shape[2] == length and torch.is_autocast_enabled("cpu")):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
     groups = key.shape[1]  # of query heads that share keys
@@ -27,18 +30,24 @@ def causal_in_blocks(
     key, value = (tensor.bfloat16().flatten(0, 1) for tensor in (key, value))
     output = value.new_empty(batch, length, heads, value.shape[-1])
     for start in range(0, length, BLOCK):
-        stop = min(start + BLOCK, length)
-        size = stop - start
-        scores = query[..., start:stop, :].reshape(batch * groups, -1, dim) @ key[:, :stop].mT
-        scores.view(-1, size, stop)[..., start:] += _FUTURE[:size, :size]
-        output[:, start:stop] = (scores.softmax(-1) @ value[:, :stop]).view(batch, heads, size, -1).transpose(1, 2)
+        size = min(BLOCK, length - start)
+        rows, seen = slice(start, start + size), start + size if causal else length
+        scores = query[..., rows, :].reshape(batch * groups, -1, dim) @ key[:, :seen].mT
+        by_head = scores.view(batch, heads, size, seen)
+        if bias is None:
+            by_head[..., start:] += _FUTURE[:size, :size]
+        else:
+            by_head += bias[:, :, rows].to(torch.bfloat16, memory_format=torch.contiguous_format)
+            if attention_mask is not None:  # of padding, so the same for every query
+                by_head += torch.where(attention_mask[:, :, :1], 0, -torch.inf).bfloat16()
+        output[:, rows] = (scores.softmax(-1) @ value[:, :seen]).view(batch, heads, size, -1).transpose(1, 2)
     return output, None
 
 
-AttentionInterface.register(NAME, causal_in_blocks)
+AttentionInterface.register(NAME, in_blocks)
 AttentionMaskInterface.register(NAME, sdpa_mask)  # None when purely causal, so sliding windows still get their mask
 
 
-def use_block_attention(model: PreTrainedModel) -> None:
-    if model.config._attn_implementation == "sdpa" and model.is_backend_compatible():
-        model.set_attn_implementation(NAME)
+def use_block_attention(model: PreTrainedModel, device: Device) -> None:
+    if device.type == "cpu" and model.config._attn_implementation == "sdpa":
+        model.config._attn_implementation = NAME  # `set_attn_implementation` passes over T5's stacks

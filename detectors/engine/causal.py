@@ -95,8 +95,8 @@ class CausalLM:
             self.head = CentredHead(stock_head, expected.exp().mean((0, 1)), device)
             self.model.set_output_embeddings(self.head)
         swap_linears(self.model, device)
-        if device.type == "cpu":
-            use_block_attention(self.model)
+        if self.model.is_backend_compatible():  # others may test for the name "sdpa" in their own code
+            use_block_attention(self.model, device)
 
         probe = probe.to(device.type)
         results = {dtype: self._log_probs(probe, dtype) for dtype in device.dtypes}

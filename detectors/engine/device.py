@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import platform
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -36,7 +37,7 @@ class Device:
             "float32": (torch.float32,),
             "bfloat16": (torch.bfloat16,),
         }[settings.precision]
-        _keep_freed_memory()
+        _tune_memory()
         if cuda:
             return cls("cuda", dtypes, settings.batch_tokens or 16_384, lanes=1)
         return cls("cpu", dtypes, settings.batch_tokens or 1024, lanes=torch.get_num_threads())
@@ -80,8 +81,11 @@ def _lanes(count: int) -> ThreadPoolExecutor:
 
 
 @functools.cache
-def _keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the kernel: faulting it in again costs more than filling it."""
+def _tune_memory() -> None:
+    # oneDNN keeps a kernel for each shape that it meets, and at its default of 1,024 they come to over a gigabyte.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "128")
+    # Stop glibc from returning each large tensor to the kernel: faulting it in again costs more than filling it.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, top_pad, mmap_threshold = -1, -2, -3
         libc = ctypes.CDLL(None)

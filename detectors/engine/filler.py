@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from detectors.engine.attention import use_block_attention
 from detectors.engine.batching import by_length, pad, run_batched
 from detectors.engine.device import Device
 from detectors.engine.linear import swap_linears
@@ -93,6 +94,7 @@ class T5Filler:
             )
         )
         swap_linears(self.model, self.device)
+        use_block_attention(self.model.encoder, self.device)
 
     def can_read(self, text: str) -> bool:
         return self.tokenizer.unknown_share(text) <= 0.5

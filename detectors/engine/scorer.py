@@ -1,8 +1,9 @@
 """Token statistics of texts, from one forward pass a model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from detectors.engine.device import Device
 from detectors.engine.statistics import Predictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
-from detectors.needs import Floats, Need, Statistic
+from detectors.needs import Need, Statistic
 from detectors.settings import EngineSettings
 
 # Logits that exist at once, and logits that are reduced at once: on a CPU the second lot must stay in the cache.
@@ -54,37 +55,48 @@ class LocalScorer:
         self.context = min(model.context for model in models)
         self.vocabulary = self.tokenizer.backend.get_vocab_size()
 
-    def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Floats]:
+    def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Any]:
         """A value a text for each need; NaN where a text has no token to predict."""
         encoded = [self.tokenizer.prefix + ids for ids in self.tokenizer.encode(texts)]
         lengths = np.array([len(ids) for ids in encoded], dtype=np.float64)
-        counts = {Statistic.LENGTH: lengths, Statistic.PREDICTED: np.maximum(lengths - 1, 0)}
-        averaged = [need for need in needs if need.statistic not in counts]
-        names = sorted({name for need in averaged for name in (need.model, need.reference) if name})
+        results: dict[Need, Any] = {}
+        columns = {}  # of the table of values by token
+        for need in needs:
+            if need.statistic in (Statistic.LENGTH, Statistic.PREDICTED):
+                results[need] = np.maximum(lengths - (need.statistic == Statistic.PREDICTED), 0)
+            else:
+                columns[need] = (
+                    replace(need, statistic=Statistic.LOG_PROB) if need.statistic == Statistic.TRACE else need
+                )
+        by_token = self._by_token(encoded, list(columns.values()))
+        for column, need in enumerate(columns):
+            crossed = need.statistic == Statistic.CROSS_ENTROPY
+            own = [values[: len(ids) - 1 + crossed, column] for values, ids in zip(by_token, encoded, strict=True)]
+            if need.statistic == Statistic.TRACE:
+                starts = self.tokenizer.starts_after_first(texts)
+                results[need] = [np.stack(pair) for pair in zip(starts, own, strict=True)]
+            else:
+                results[need] = np.array([values.mean(dtype=np.float64) if len(values) else np.nan for values in own])
+        return results
 
+    def _by_token(self, encoded: list[list[int]], needs: list[Need]) -> list[np.ndarray]:
+        """(position, need) for each text."""
+        names = sorted({name for need in needs for name in (need.model, need.reference) if name})
         by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
-        for text, ids in enumerate(encoded if averaged else ()):
+        for text, ids in enumerate(encoded if needs else ()):
             dtypes = tuple(self.models[name].dtype_for(len(ids) - 1) for name in names)
             by_dtypes.setdefault(dtypes, []).extend(runs_of(text, ids, self.context))
-        sums = np.zeros((len(texts), len(averaged)))
+        parts = [[np.empty((0, len(needs)), np.float32)] for _ in encoded]
         for dtypes, runs in by_dtypes.items():
-            function = partial(self._sums, needs=averaged, dtypes=dict(zip(names, dtypes, strict=True)))
-            for run, row in zip(runs, run_batched(self.device, function, runs), strict=True):
-                sums[run.text] += row
+            function = partial(self._forward, needs=needs, dtypes=dict(zip(names, dtypes, strict=True)))
+            for run, values in zip(runs, run_batched(self.device, function, runs), strict=True):
+                parts[run.text].append(values)
+        return [np.concatenate(own) for own in parts]
 
-        predicted = np.where(lengths > 1, lengths - 1, np.nan)
-        means = {
-            need: sums[:, column] / (predicted + (need.statistic == Statistic.CROSS_ENTROPY))
-            for column, need in enumerate(averaged)
-        }
-        return {need: means[need] if need in means else counts[need.statistic] for need in needs}
-
-    def _sums(self, runs: list[Run], needs: list[Need], dtypes: dict[str, torch.dtype]) -> list[Floats]:
-        """For each run, the sum of each statistic over its predictions."""
+    def _forward(self, runs: list[Run], needs: list[Need], dtypes: dict[str, torch.dtype]) -> list[np.ndarray]:
         # Position t predicts token t + 1. Cross-entropy also counts the position after a text's last token.
-        crossed = np.array([need.statistic == Statistic.CROSS_ENTROPY for need in needs])
-        extra = [int(run.ends_text and crossed.any()) for run in runs]
-        spans = [range(run.first - 1, len(run) - 1 + more) for run, more in zip(runs, extra, strict=True)]
+        crossed = any(need.statistic == Statistic.CROSS_ENTROPY for need in needs)
+        spans = [range(run.first - 1, len(run) - 1 + (run.ends_text and crossed)) for run in runs]
         ids, _ = pad([run.ids for run in runs], self.device)
         width = max(span.stop for span in spans)
         rows = torch.tensor(np.repeat(np.arange(len(runs)), [len(span) for span in spans]), device=ids.device)
@@ -95,11 +107,8 @@ class LocalScorer:
         for name, dtype in dtypes.items():
             with self.device.computing_in(dtype):
                 states[name] = self.models[name].states(ids[:, :width])[rows, positions]
-        values = torch.cat(list(self._statistics(states, targets, needs, dtypes))).cpu().double().numpy()
-
-        stops = np.cumsum([len(span) for span in spans])
-        values[np.ix_(stops[np.flatnonzero(extra)] - 1, ~crossed)] = 0
-        return [part.sum(0) for part in np.split(values, stops[:-1])]
+        values = torch.cat(list(self._statistics(states, targets, needs, dtypes))).cpu().numpy()
+        return np.split(values, np.cumsum([len(span) for span in spans])[:-1])
 
     def _statistics(
         self, states: dict[str, torch.Tensor], targets: torch.Tensor, needs: list[Need], dtypes: dict[str, torch.dtype]

@@ -1,5 +1,7 @@
 """One decoding step of T5, over a cache that is allocated once."""
 
+import math
+import threading
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -37,7 +39,9 @@ class T5Decoder:
     """
 
     def __init__(self, model: Any, device: Device) -> None:
-        self.model, self.dtype = model, device.dtypes[0]
+        self.model, self.device, self.dtype = model, device, device.dtypes[0]
+        self.past_dtype = torch.float32 if device.type == "cpu" else self.dtype  # SDPA's faster type for one query
+        self._lane = threading.local()  # each thread reuses its cache from batch to batch
         config = model.config
         self.heads, self.head_size = config.num_heads, config.d_kv
         # T5 scales its output and T5 1.1 does not. Only T5's own configuration has a field for that.
@@ -64,7 +68,11 @@ class T5Decoder:
     def start(self, encoded: Tensor, real: Tensor, steps: int) -> Cache:
         bias = torch.zeros_like(real, dtype=self.dtype).masked_fill_(~real, -torch.inf)[:, None]
         shape = (len(encoded), steps, len(self.cross_keys), 2, self.heads, self.head_size)
-        return Cache(encoded.to(self.dtype), bias, encoded.new_empty(shape, dtype=self.dtype))
+        size = math.prod(shape)
+        if len(getattr(self._lane, "buffer", ())) < size:
+            self._lane.buffer = ()  # frees the old one first
+            self._lane.buffer = encoded.new_empty(size, dtype=self.past_dtype)
+        return Cache(encoded.to(self.dtype), bias, self._lane.buffer[:size].view(shape))
 
     def step(self, tokens: Tensor, position: int, cache: Cache, biases: list[Tensor]) -> Tensor:
         """Logits (rows, vocabulary) for the tokens after these."""
@@ -80,7 +88,8 @@ class T5Decoder:
             query = attention.q(normed).view(rows, self.heads, 1, -1)
             keys, values = past.permute(2, 0, 3, 1, 4)
             bias = biases[layer][:, :, position : position + 1, : position + 1]
-            attended = F.scaled_dot_product_attention(query, keys, values, bias, scale=1.0)
+            with self.device.computing_in(self.past_dtype):
+                attended = F.scaled_dot_product_attention(query.to(self.past_dtype), keys, values, bias, scale=1.0)
             hidden = hidden + attention.o(attended.reshape(rows, -1))
 
             attention = cross.EncDecAttention

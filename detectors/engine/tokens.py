@@ -49,6 +49,11 @@ class Tokenizer:
         """The character at which each token begins."""
         return [start for start, _ in self.backend.encode(text, add_special_tokens=False).offsets]
 
+    def starts_after_first(self, texts: Sequence[str]) -> list[list[int]]:
+        """`token_starts` of the tokens that a causal model predicts."""
+        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
+        return [([0] * len(self.prefix) + [start for start, _ in each.offsets])[1:] for each in encodings]
+
     def unknown_share(self, text: str) -> float:
         """The share of the characters that the vocabulary cannot spell."""
         encoding = self.backend.encode(text, add_special_tokens=False)

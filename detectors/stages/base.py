@@ -18,6 +18,7 @@ STATUS = ".status"  # null until something goes wrong
 WINDOWS = ".windows"  # list<string>; empty for a text that cannot be scored
 COVERAGE = ".coverage"
 REWRITES = ".rewrites"  # list<list<string>>: rewrite, then window
+CUTS = ".cuts"  # likewise, with the `Cuts` of each window; only for adaptive K
 UNCERTAIN = ".uncertain"  # the gate's answer
 
 

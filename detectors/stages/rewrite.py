@@ -6,10 +6,10 @@ from functools import partial
 import pyarrow as pa
 
 from detectors.hub import Checkpoint, Model
-from detectors.rewriting import Filler, Masking, RandomFiller
+from detectors.rewriting import Filler, Masking, RandomFiller, Rewritten
 from detectors.sampling import Sampling
 from detectors.settings import EngineSettings
-from detectors.stages.base import REWRITES, UNCERTAIN, WINDOWS, Stage, Transform, with_column, with_reasons
+from detectors.stages.base import CUTS, REWRITES, UNCERTAIN, WINDOWS, Stage, Transform, with_column, with_reasons
 
 
 def load_t5(model: Model, sampling: Sampling, span_length: int, engine: EngineSettings) -> Filler:
@@ -29,6 +29,7 @@ class Rewrite(Stage):
     indices: range  # a later round appends to the rewrites of the first
     engine: EngineSettings
     share: float = 1.0  # of the documents, expected to pass the gate
+    record_cuts: bool = False
 
     def models(self) -> tuple[Model, ...]:
         return (self.filler,) if isinstance(self.filler, Model) else ()
@@ -57,17 +58,25 @@ class Rewrite(Stage):
         usable = [window for window, obstacle in obstacles.items() if not obstacle]
         rewritten = dict(zip(usable, self.masking.rewrite(usable, self.indices, filler), strict=True))
 
-        rewrites = table[REWRITES].to_pylist() if self.indices.start else [[] for _ in documents]
+        fresh: list[list[tuple[Rewritten, ...]]] = [[] for _ in documents]
         reasons: list[str | None] = [None] * len(documents)
         for row, windows in enumerate(documents):
             if any(window in rewritten for window in windows):
                 # A window that cannot be rewritten stays as it is, and so adds nothing to the discrepancy.
-                versions = (rewritten.get(window, [window] * len(self.indices)) for window in windows)
-                rewrites[row] += map(list, zip(*versions, strict=True))
+                versions = (
+                    rewritten.get(window, [Rewritten(window, ([], []))] * len(self.indices)) for window in windows
+                )
+                fresh[row] = list(zip(*versions, strict=True))
             elif windows:
                 reasons[row] = obstacles[windows[0]]
-        column = pa.array(rewrites, pa.list_(pa.list_(pa.large_string())))
-        return with_reasons(with_column(table, REWRITES, column), reasons)
+
+        columns = [(REWRITES, "text", pa.large_string()), (CUTS, "cuts", pa.list_(pa.list_(pa.int32())))]
+        for name, field, kind in columns[: 1 + self.record_cuts]:
+            earlier = table[name].to_pylist() if self.indices.start else [[]] * len(table)
+            added = ([[getattr(window, field) for window in rewrite] for rewrite in rewrites] for rewrites in fresh)
+            rows = [old + new for old, new in zip(earlier, added, strict=True)]
+            table = with_column(table, name, pa.array(rows, pa.list_(pa.list_(kind))))
+        return with_reasons(table, reasons)
 
     def _obstacle(self, window: str, filler: Filler) -> str | None:
         if not self.masking.can_mask(window):

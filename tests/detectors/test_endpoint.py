@@ -21,8 +21,14 @@ def remote(server, **options):
     return Scanner(**{"endpoint": server.url, "scorer": MODEL, "detectors": "log_prob"} | options)
 
 
-def test_scores_equal_those_of_the_same_model_run_locally(server, scorer, filler):
-    options = {"detectors": "detectgpt,log_prob", "filler": filler, "perturbations": 4, "precision": "float32"}
+@pytest.mark.parametrize("perturbations", [4, None])
+def test_scores_equal_those_of_the_same_model_run_locally(server, scorer, filler, perturbations):
+    options = {
+        "detectors": "detectgpt,log_prob",
+        "filler": filler,
+        "perturbations": perturbations,
+        "precision": "float32",
+    }
     texts = [*TEXTS, "a", None]
     expected = Scanner(scorer=scorer, **options).score(texts).to_pandas()
     pd.testing.assert_frame_equal(remote(server, **options).score(texts).to_pandas(), expected, atol=1e-3)

@@ -49,7 +49,7 @@ def test_architectures_agree_with_their_own_logits(tmp_path, architecture):
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_the_route_of_gpus_and_other_processors(tmp_path, monkeypatch, architecture):
     monkeypatch.setattr(linear, "_has_onednn", lambda *_: False)
-    monkeypatch.setattr("detectors.engine.causal.use_block_attention", lambda _: None)
+    monkeypatch.setattr("detectors.engine.causal.use_block_attention", lambda *_: None)
     assert check_against_stock(models.causal(tmp_path, architecture)).head is not None
 
 

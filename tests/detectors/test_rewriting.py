@@ -33,8 +33,10 @@ def test_spans_fit_and_stay_a_word_apart(words, rate, length, seed):
 @pytest.mark.parametrize("rounds", [1, 3])
 def test_only_the_spans_change(rounds):
     text = "\n " + " ".join(f"w{n}" + "\n" * (n % 7 == 0) for n in range(200)) + "  "
-    for rewrite in Masking(0.15, 2, rounds).rewrite([text], range(5), MARKS)[0]:
-        assert rewrite.count("#") == 15
+    for rewrite, (old, new) in Masking(0.15, 2, rounds).rewrite([text], range(5), MARKS)[0]:
+        assert rewrite.count("#") == len(old) == 15
+        assert all(rewrite[start:].lstrip().startswith("#") for start in new)
+        assert [text[:start].split()[-1:] for start in old] == [rewrite[:start].split()[-1:] for start in new]
         assert re.fullmatch(r"\S+\s+\S+".join(map(re.escape, rewrite.split("#"))), text)
 
 
@@ -52,7 +54,7 @@ def test_later_rounds_see_earlier_fills():
 
 def test_text_without_spaces_can_be_masked():
     text = "今天的天气很好我们一起去公园散步然后在湖边吃午饭" * 4
-    assert Masking(0.15, 2).rewrite([text], range(1), MARKS)[0][0].count("#") == 4
+    assert Masking(0.15, 2).rewrite([text], range(1), MARKS)[0][0].text.count("#") == 4
 
 
 @pytest.mark.parametrize("sampling", [Sampling(top_k=50), Sampling(top_k=1), Sampling(2.0, 0, 0.9)])

@@ -15,7 +15,6 @@ from detectors import InputError, Scanner, Settings
 from detectors.engine.causal import CausalLM
 from detectors.methods import DETECTORS
 from detectors.methods.base import evaluate
-from detectors.stages import gate
 from tests.support import models
 from tests.support.models import CONTEXT, TEXTS
 
@@ -180,19 +179,6 @@ def test_one_rewrite_gives_only_the_discrepancy(scorer, filler):
 )
 def test_a_zero_denominator_gives_no_score(name, features):
     assert np.isnan(evaluate(DETECTORS[name]("model"), [np.array(each) for each in features])).all()
-
-
-def test_adaptive_k_is_a_fixed_k_chosen_for_each_document(scorer, filler, monkeypatch):
-    options = {"detectors": "detectgpt,npr", "scorer": scorer, "filler": filler, "precision": "float32"}
-    texts = [text[:150] for text in TEXTS] + ["Too short", None]
-    few, many = (
-        Scanner(**options, perturbations=k).score(texts).to_pandas() for k in (gate.FIRST_ROUND, gate.BOTH_ROUNDS)
-    )
-    monkeypatch.setattr(gate, "BAND", (few.score_detectgpt.max(), few.score_detectgpt.max()))
-    uncertain = gate.is_uncertain(few.score_detectgpt.to_numpy(), gate.FIRST_ROUND)
-    assert 0 < uncertain.sum() < len(TEXTS)
-    expected = pd.concat([many[uncertain], few[~uncertain]]).sort_index()
-    pd.testing.assert_frame_equal(Scanner(**options).score(texts).to_pandas(), expected, rtol=1e-3, atol=1e-4)
 
 
 def test_several_scorers_share_rewrites_and_are_averaged(scorer, other_scorer, filler):

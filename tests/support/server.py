@@ -34,7 +34,8 @@ class Handler(BaseHTTPRequestHandler):
         ids = tokenizer(prompt, return_tensors="pt").input_ids
         if body.get("echo"):
             log_probs = model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[:, 0]
-            return {"text": prompt, "logprobs": {"token_logprobs": [None, *log_probs.tolist()]}}
+            starts = [start for start, _ in tokenizer(prompt, return_offsets_mapping=True).offset_mapping]
+            return {"text": prompt, "logprobs": {"token_logprobs": [None, *log_probs.tolist()], "text_offset": starts}}
         output = model.generate(
             ids, do_sample=True, min_new_tokens=body["max_tokens"], max_new_tokens=body["max_tokens"]
         )
