@@ -23,7 +23,8 @@ def span_effects(originals: Sequence[Trace], rewrites: Sequence[Trace], cuts: Se
     mean = before.mean()
 
     def stretches(trace: Trace, starts: Sequence[int]) -> Floats:
-        return np.bincount(np.searchsorted(starts[1:], trace[0], side="right"), trace[1] - mean, len(starts))
+        span = np.searchsorted(starts[1:], trace[0], side="right")
+        return np.bincount(span, trace[1] - mean, len(starts)).astype(np.float64)
 
     effects = [
         stretches(original, old) - stretches(rewrite, new)

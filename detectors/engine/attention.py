@@ -32,7 +32,8 @@ def in_blocks(
     for start in range(0, length, BLOCK):
         size = min(BLOCK, length - start)
         rows, seen = slice(start, start + size), start + size if causal else length
-        scores = query[..., rows, :].reshape(batch * groups, -1, dim) @ key[:, :seen].mT
+        keys = key[:, :seen].contiguous()  # or torch would copy it transposed, which is far slower
+        scores = query[..., rows, :].reshape(batch * groups, -1, dim) @ keys.mT
         by_head = scores.view(batch, heads, size, seen)
         if bias is None:
             by_head[..., start:] += _FUTURE[:size, :size]

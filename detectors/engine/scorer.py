@@ -11,6 +11,7 @@ import torch
 from detectors.engine.batching import pad, run_batched
 from detectors.engine.causal import CausalLM
 from detectors.engine.device import Device
+from detectors.engine.precision import independent_tokens
 from detectors.engine.statistics import Predictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
@@ -84,7 +85,8 @@ class LocalScorer:
         names = sorted({name for need in needs for name in (need.model, need.reference) if name})
         by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
         for text, ids in enumerate(encoded if needs else ()):
-            dtypes = tuple(self.models[name].dtype_for(len(ids) - 1) for name in names)
+            tokens = independent_tokens(ids)
+            dtypes = tuple(self.models[name].dtype_for(tokens) for name in names)
             by_dtypes.setdefault(dtypes, []).extend(runs_of(text, ids, self.context))
         parts = [[np.empty((0, len(needs)), np.float32)] for _ in encoded]
         for dtypes, runs in by_dtypes.items():
@@ -103,10 +105,7 @@ class LocalScorer:
         positions = torch.tensor(np.concatenate(spans), device=ids.device)
         targets = ids.roll(-1, dims=1)[rows, positions]
 
-        states = {}
-        for name, dtype in dtypes.items():
-            with self.device.computing_in(dtype):
-                states[name] = self.models[name].states(ids[:, :width])[rows, positions]
+        states = {name: self.models[name].states(ids[:, :width], dtypes[name])[rows, positions] for name in dtypes}
         values = torch.cat(list(self._statistics(states, targets, needs, dtypes))).cpu().numpy()
         return np.split(values, np.cumsum([len(span) for span in spans])[:-1])
 
@@ -118,10 +117,9 @@ class LocalScorer:
         block_rows = max(BLOCK_LOGITS[self.device.type] // self.vocabulary, 1)
         for start in range(0, len(targets), head_rows):
             chunk = slice(start, start + head_rows)
-            logits = {}
-            for name, dtype in dtypes.items():
-                with self.device.computing_in(dtype):
-                    logits[name] = self.models[name].logits(states[name][chunk], targets[chunk])
+            logits = {
+                name: self.models[name].logits(states[name][chunk], targets[chunk], dtypes[name]) for name in dtypes
+            }
             for offset in range(0, len(targets[chunk]), block_rows):
                 block = slice(offset, offset + block_rows)
                 of = {

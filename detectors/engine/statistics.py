@@ -23,6 +23,10 @@ class Predictions:
         self.log_total = self.total.log()
         self._moments: dict[int, _Moments] = {}
 
+    @property
+    def log_prob(self) -> Tensor:
+        return self.target_bits[:, 0] * LN2 - self.log_total
+
     @cached_property
     def rank(self) -> Tensor:
         # Summing floats is much faster than summing booleans, and exact for any vocabulary.
@@ -36,7 +40,7 @@ class Predictions:
     def statistic(self, statistic: Statistic, reference: "Predictions") -> Tensor:
         match statistic:
             case Statistic.LOG_PROB:
-                return self.target_bits[:, 0] * LN2 - self.log_total
+                return self.log_prob
             case Statistic.RANK:
                 return self.rank
             case Statistic.LOG_RANK:

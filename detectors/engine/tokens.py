@@ -55,10 +55,11 @@ class Tokenizer:
         return [([0] * len(self.prefix) + [start for start, _ in each.offsets])[1:] for each in encodings]
 
     def unknown_share(self, text: str) -> float:
-        """The share of the characters that the vocabulary cannot spell."""
+        """The share of the characters, spaces aside, that the vocabulary cannot spell."""
         encoding = self.backend.encode(text, add_special_tokens=False)
         spans = zip(encoding.ids, encoding.offsets, strict=True)
-        return sum(stop - start for id, (start, stop) in spans if id == self.unknown) / max(len(text), 1)
+        unknown = sum(len(text[start:stop].strip()) for id, (start, stop) in spans if id == self.unknown)
+        return unknown / max(sum(map(len, text.split())), 1)
 
     def whole_words(self) -> list[str]:
         """The alphabetic tokens that start a word."""

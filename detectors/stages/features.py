@@ -59,7 +59,7 @@ def measure_rewrites(instrument: Instrument, table: pa.Table, needs: list[Need])
     rows = [slice(start, stop) for start, stop in itertools.pairwise(np.cumsum([0, *map(len, rewrites)]))]
     rejected = [np.isnan(predicted[row]).any() for row in rows]
     for need in needs:
-        column = [
+        column: list[list[float]] = [
             [] if failed else done + values[need][row].tolist()
             for done, row, failed in zip(earlier[need], rows, rejected, strict=True)
         ]

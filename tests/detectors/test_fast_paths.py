@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from detectors import Scanner
 from detectors.engine import linear
 from detectors.engine.batching import by_length, pad, run_batched
-from detectors.engine.causal import tokens_to_keep_tolerance
 from detectors.engine.device import Device
 from detectors.engine.filler import T5Filler
 from detectors.engine.loading import inspect
+from detectors.engine.precision import tokens_to_keep_tolerance
 from detectors.engine.sampling import draw
 from detectors.engine.scorer import runs_of
 from detectors.hub import Checkpoint

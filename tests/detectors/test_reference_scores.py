@@ -35,8 +35,9 @@ def test_auto_keeps_its_tolerances(name):
             assert ours == pytest.approx(published, abs=TOLERANCES[detector])
 
 
-def test_auto_keeps_its_tolerance_on_texts_of_a_few_words():
+def test_auto_keeps_its_tolerance_on_short_and_repetitive_texts():
     texts = [" ".join(text.split()[start : start + size]) for text in TEXTS for start in (0, 9) for size in (3, 8, 20)]
+    texts += ["ha " * 200, "1 2 3 4 5 6 7 8 9 " * 20]
     auto, exact = (Scanner(detectors="log_prob", precision=each).score(texts) for each in ("auto", "float32"))
     assert auto["score_log_prob"].to_pylist() == pytest.approx(exact["score_log_prob"].to_pylist(), abs=0.01)
 

@@ -32,9 +32,9 @@ def rows_read(monkeypatch):
     """How many texts each model's trunk reads."""
     counts, states = Counter(), CausalLM.states
 
-    def counting(self, ids):
+    def counting(self, ids, dtype):
         counts[self.name] += len(ids)
-        return states(self, ids)
+        return states(self, ids, dtype)
 
     monkeypatch.setattr(CausalLM, "states", counting)
     return counts
