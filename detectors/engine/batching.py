@@ -13,6 +13,7 @@ R = TypeVar("R")
 
 # The share of a batch that may be padding. A core is efficient on one text; a GPU needs many.
 MOST_PADDING = {"cpu": 0.03, "cuda": 0.2}
+LEAST_FILL = 0.35  # of the budget: smaller batches spend their time reading the weights
 
 
 def by_length(lengths: Sequence[int], budget: int, most_padding: float) -> list[list[int]]:
@@ -43,7 +44,8 @@ def run_batched(
     # Shrink the batches until their number is a multiple of the lanes, so that no lane waits for the last one.
     padded = max(sum(lengths), 1) * 1.1
     if device.lanes > 1:
-        budget = math.ceil(padded / (math.ceil(padded / budget / device.lanes) * device.lanes))
+        even = math.ceil(padded / (math.ceil(padded / budget / device.lanes) * device.lanes))
+        budget = max(even, math.ceil(budget * LEAST_FILL))
     batches = by_length(lengths, budget, MOST_PADDING[device.type] if most_padding is None else most_padding)
 
     def run(batch: list[int]) -> Sequence[R]:
