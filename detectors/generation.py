@@ -100,7 +100,7 @@ class ContinueRemotely(Stage):
 class Revise(Stage):
     """Stands in for a person's edits: T5 rewrites a share of each machine text."""
 
-    pool = "filler"
+    pool, auto_means = "filler", "bfloat16"
 
     filler: Model
     share: float

@@ -78,3 +78,10 @@ class Model:
     parameters: int
     flops_per_token: float  # of the matrix products, for a token of input
     context: int
+    saved_dtype: str
+
+    def weight_bytes(self, precision: str, on_gpu: bool) -> float:
+        """Roughly. `auto` holds two sets of weights, and a GPU holds the exact set as narrow as it was saved."""
+        exact = 2 if on_gpu and self.saved_dtype in ("bfloat16", "float16") else 4
+        both = exact if on_gpu and self.saved_dtype == "bfloat16" else exact + 2
+        return 1.15 * self.parameters * {"auto": both, "float32": exact, "bfloat16": 2}[precision]

@@ -1,10 +1,9 @@
 """Runs a list of stages on Ray: groups them into pools, sizes the pools and the work units, and streams the units."""
 
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from detectors.errors import CurvescanError, InputError
 from detectors.settings import EngineSettings
@@ -13,19 +12,16 @@ from jobs.config import Resources
 from jobs.reporter import Reporter
 from rayutils.errors import Failed, Refused
 from rayutils.hardware import Hardware
+from rayutils.parcels import Parcel
 from rayutils.pools import Demand, Pool, size_pools
 from rayutils.session import joins_a_cluster, session
 from rayutils.units import Source
-
-if TYPE_CHECKING:
-    from rayutils.pipeline import Result
 
 # Rough rates, for sizing only. Being wrong by a few times changes how much a crash costs, and no result.
 BYTES_A_TOKEN = 4.4
 FLOPS = {"cpu": 3e11, "gpu": 1e14}
 SLOWDOWN = {"filler": 2.0, "source": 2.0}  # decoding reaches less of the ceiling than scoring does
 LEAST_FLOPS_A_TOKEN = 1e7  # stands in for tokenising, and for a wait on an endpoint
-WEIGHT_BYTES = {"cpu": 8, "gpu": 4}  # for each parameter
 
 UNIT_SECONDS = (10, 120)  # of one core or GPU
 UNITS_A_JOB = (8, 64)  # at least, and aimed for
@@ -75,26 +71,26 @@ class Execution:
         """Refuses pools that this machine cannot hold. A cluster is looked at only once it is joined."""
         from detectors.engine.device import gpu_memories
 
-        self.groups, self.resources, self.device, self.reporter = (
-            group_stages(stages),
-            resources,
-            engine.device,
-            reporter,
-        )
+        self.groups, self.resources, self.engine, self.reporter = group_stages(stages), resources, engine, reporter
         self.embedded = not joins_a_cluster(resources.address)
         self.costs = [group.cost for group in self.groups]
         if self.embedded:
             self._fit(Hardware.of_this_machine(gpu_memories()))
 
     @contextmanager
-    def connected(self) -> Iterator[None]:
-        if self.embedded:
-            self.fetch_weights()
-        cpus, gpus = (self.hardware.cpus, self.hardware.gpus) if self.embedded else (0, 0)
-        with session(self.resources.address, cpus, gpus):
+    def on_hardware(self) -> Iterator[None]:
+        """Inside, the hardware is known. That joins a cluster, but starts nothing on this machine."""
+        with nullcontext() if self.embedded else session(self.resources.address, 0, 0):
             if not self.embedded:
                 self._fit(Hardware.of_the_cluster())
             yield
+
+    def ready(self) -> AbstractContextManager[None]:
+        """Inside this and `on_hardware`, units can be streamed."""
+        if not self.embedded:
+            return nullcontext()
+        self.fetch_weights()
+        return session(self.resources.address, self.hardware.cpus, self.hardware.gpus, {"HF_HUB_OFFLINE": "1"})
 
     def fetch_weights(self) -> None:
         """Once, here, and not in every actor at the same time."""
@@ -104,13 +100,12 @@ class Execution:
             model.checkpoint.all_files()
 
     def pools(self) -> list[Pool]:
-        kind = "gpu" if self.hardware.gpus else "cpu"
         chosen = {"filler": self.resources.filler_actors, "scorer": self.resources.scorer_actors}
         demands = []
         for group, cost in zip(self.groups, self.costs, strict=True):
-            parameters = sum(model.parameters for stage in group.stages for model in stage.models())
-            actors = chosen.get(group.name.split()[0]) or (None if parameters else 1)
-            demands.append(Demand(group.name, cost, parameters * WEIGHT_BYTES[kind], parameters > 0, actors))
+            memory = sum(stage.weight_bytes(self.engine.precision, bool(self.hardware.gpus)) for stage in group.stages)
+            actors = chosen.get(group.name.split()[0]) or (None if memory else 1)
+            demands.append(Demand(group.name, cost, memory, memory > 0, actors))
         return size_pools(demands, self.hardware, self.resources.threads, self.resources.gpus_per_actor)
 
     @property
@@ -128,7 +123,7 @@ class Execution:
         fewest, aim = (max(count, 2 * self.workers) for count in UNITS_A_JOB)
         return min(max(job_bytes / aim, shortest), longest, job_bytes / fewest, LARGEST_UNIT_BYTES)
 
-    def stream(self, sources: Sequence[Source], trial: bool = False) -> Generator["Result", None, None]:
+    def stream(self, sources: Sequence[Source], trial: bool = False) -> Generator[Parcel, None, None]:
         """With `trial`, each pool has one actor, so that their costs can be compared."""
         from rayutils.pipeline import stream
 
@@ -139,10 +134,10 @@ class Execution:
         return stream(sources, steps, self.reporter.warn)
 
     def _fit(self, hardware: Hardware) -> None:
-        gpus = 0 if self.device == "cpu" else self.resources.gpus
-        if gpus is None and not hardware.gpus and (self.device == "cuda" or self.resources.gpus_per_actor):
+        gpus = 0 if self.engine.device == "cpu" else self.resources.gpus
+        if gpus is None and not hardware.gpus and (self.engine.device == "cuda" or self.resources.gpus_per_actor):
             gpus = 1
-        if self.device == "cuda" and gpus == 0:
+        if self.engine.device == "cuda" and gpus == 0:
             raise InputError("--device cuda contradicts --gpus 0.")
         self.hardware = hardware.limited_to(self.resources.cpus, gpus)
         self.pools()

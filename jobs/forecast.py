@@ -16,6 +16,7 @@ from rayutils.units import Unit, estimated_bytes, sources_of
 SAMPLE_SECONDS = 8  # at least two documents, however long they take
 SAMPLE_PLACES = 16
 MOST_SAMPLE_ROWS = 2000
+NOTHING_TO_DO = {"dry_run": True, "rows_to_score": 0, "sample_rows": 0, "seconds": 0, "pools": []}
 
 
 def describe_cost(execution: Execution, gaps: Sequence[Unit]) -> str:

@@ -55,7 +55,7 @@ def generate(
             humans.take(list(range(start, min(start + size, len(humans))))) for start in range(0, len(humans), size)
         ]
         done = {}
-        with execution.connected():
+        with execution.on_hardware(), execution.ready():
             reporter.start(len(humans), 0)
             try:
                 with closing(execution.stream([Source(1, partial(_give, unit)) for unit in units])) as results:

@@ -34,7 +34,9 @@ class LabelCoding:
                 f"The column {column!r} holds {shown}. Say which of them mean machine with --machine-label, "
                 "or pass --label-column none to scan without labels."
             )
-        if len(others) > 1 or MACHINE in others:
+        # With no machine value in sight, the other may well be the one that was meant.
+        mistyped = not found & self.machine and others - {HUMAN, "0", "1"}
+        if len(others) > 1 or MACHINE in others or mistyped:
             raise InputError(
                 f"The column {column!r} holds {shown}, and --machine-label {','.join(sorted(self.machine))} leaves "
                 f"{', '.join(sorted(others)[:8])} to mean human. List every machine value."

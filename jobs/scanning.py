@@ -1,25 +1,23 @@
 """`scan`: scores the rows of a corpus that its output folder does not hold yet."""
 
-import math
-import time
 from collections.abc import Sequence
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from detectors.errors import CurvescanError
+from detectors.errors import CurvescanError, InputError
 from detectors.plan import find_checkpoints, inspect_models, plan
 from detectors.request import Request
 from jobs.columns import Layout, lay_out
 from jobs.config import JobConfig
 from jobs.execution import Execution, as_curvescan_errors
-from jobs.forecast import describe_cost, forecast
+from jobs.forecast import NOTHING_TO_DO, describe_cost, forecast
 from jobs.output import OutputFolder, State
 from jobs.reporter import Reporter
 from jobs.summary import write_summary
+from jobs.throughput import Meter
 from rayutils.files import list_inputs
 from rayutils.units import Unit, cut, estimated_bytes, sources_of
 
@@ -61,7 +59,13 @@ class _Scan:
         self.folder = OutputFolder(config.output)
         added = self.request.join.schema
         listing = list_inputs(config.inputs, exclude=self.folder.path)
-        self.layout, self.listing = lay_out(listing, config, config.group_by, reserved=added.names)
+        if any(Path(file.path).parent == self.folder.store.folder.resolve() for file in listing.files):
+            raise InputError(f"The scores in {config.output} cannot be an input of a scan into the same folder.")
+        slices = [name for name in config.group_by if name != "source_file"]
+        self.layout, self.listing = lay_out(listing, config, slices, reserved=added.names)
+        for field in self.layout.schema:
+            if field.name in slices and pa.types.is_nested(field.type):
+                raise InputError(f"--group-by {field.name}: the column holds {field.type}, not plain values.")
         self.schema = pa.schema([*self.layout.schema, *added])
 
     def run(self) -> dict[str, Any]:
@@ -83,25 +87,21 @@ class _Scan:
             folder.check_resumable(stored, state, list(self.listing.unreadable))
         gaps = folder.store.gaps(files) if stored else [Unit(file, 0, file.rows) for file in files if file.rows]
 
-        rows_scored = 0
+        execution = None
         if gaps:
             stages = plan(self.request, inspect_models(self.request, checkpoints))
             execution = Execution(stages, config, config, self.reporter)
-            self._announce(state, gaps)
-            if execution.embedded:
+        self._announce(state, gaps)
+        with ExitStack() as stack:
+            if execution:
+                stack.enter_context(execution.on_hardware())
                 self.reporter.note(describe_cost(execution, gaps))
-            with nullcontext() if config.dry_run and execution.embedded else execution.connected():
-                if not execution.embedded:
-                    self.reporter.note(describe_cost(execution, gaps))
-                if config.dry_run:
-                    return forecast(execution, gaps, self.layout)
-                self._prepare_folder(state, resuming=bool(stored))
-                rows_scored = self._score(execution, gaps, state)
-        else:
-            self._announce(state, gaps)
             if config.dry_run:
-                return {"dry_run": True, "rows_to_score": 0, "sample_rows": 0, "seconds": 0, "pools": []}
+                return forecast(execution, gaps, self.layout) if execution else NOTHING_TO_DO
+            if execution:
+                stack.enter_context(execution.ready())
             self._prepare_folder(state, resuming=bool(stored))
+            rows_scored = self._score(execution, gaps, state) if execution else 0
 
         folder.write_state(state)
         summary = write_summary(folder, state, rows_scored)
@@ -134,7 +134,7 @@ class _Scan:
         long = execution.estimated_seconds(job_bytes) / execution.workers > TRIAL_ABOVE_SECONDS
         trial = TRIAL_UNITS if has_choice and long and len(units) > TRIAL_UNITS else 0
 
-        meter = _Meter([group.name for group in execution.groups])
+        meter = Meter([group.name for group in execution.groups])
         self.reporter.start(state.input_rows, state.input_rows - sum(gap.rows for gap in gaps))
         try:
             if trial:
@@ -147,40 +147,18 @@ class _Scan:
         return meter.rows
 
     def _commit_all(
-        self, execution: Execution, units: list[Unit], state: State, meter: "_Meter", trial: bool = False
+        self, execution: Execution, units: list[Unit], state: State, meter: Meter, trial: bool = False
     ) -> None:
-        with closing(execution.stream(sources_of(units, self.layout.columns, self.layout.shape), trial)) as results:
-            for result in results:
-                unit = units[result.index]
-                if result.table is not None:
-                    self.folder.store.commit(unit, result.table)
-                    meter.count(unit.rows, result.seconds, result.began)
+        with closing(execution.stream(sources_of(units, self.layout.columns, self.layout.shape), trial)) as parcels:
+            for parcel in parcels:
+                unit = units[parcel.index]
+                if parcel.table is not None:
+                    self.folder.store.commit(unit, parcel.table)
+                    meter.count(unit.rows, parcel)
                 elif unit.file.path not in state.failed_files:
-                    state.failed_files[unit.file.path] = str(result.error)
-                    self.reporter.warn(f"Cannot read {unit.file.path}: {result.error}")
-                self.reporter.advance(unit.rows, result.began)
-
-
-class _Meter:
-    def __init__(self, pools: list[str]) -> None:
-        self.pools, self.rows, self.busy = pools, 0, np.zeros(len(pools))
-        self.started = self.last_commit = time.time()
-        self.first_work = math.inf
-
-    def count(self, rows: int, seconds: list[float], began: float) -> None:
-        self.rows += rows
-        self.busy += seconds
-        self.first_work, self.last_commit = min(self.first_work, began), time.time()
-
-    def throughput(self) -> dict[str, Any]:
-        seconds = self.last_commit - self.started
-        return {
-            "rows": self.rows,
-            "seconds": round(seconds, 2),
-            "startup_seconds": round(min(max(self.first_work - self.started, 0), seconds), 2),
-            "rows_per_second": round(self.rows / seconds, 3) if self.rows else 0,
-            "pool_busy_seconds": dict(zip(self.pools, self.busy.round(2).tolist(), strict=True)),
-        }
+                    state.failed_files[unit.file.path] = str(parcel.error)
+                    self.reporter.warn(f"Cannot read {unit.file.path}: {parcel.error}")
+                self.reporter.advance(unit.rows, parcel.began)
 
 
 def _column_settings(layout: Layout, config: JobConfig) -> dict[str, Any]:

@@ -45,6 +45,8 @@ def list_inputs(inputs: Sequence[str], exclude: Path | None = None) -> Listing:
     unreadable: dict[str, str] = {}
     ignored: list[str] = []
     for name in inputs:
+        if exclude and _absolute(name).resolve() == exclude.resolve():
+            raise Refused(f"{name} cannot be both an input and the output.")
         before = len(unreadable)
         paths, others = [], []
         for root in _expand(name):

@@ -47,8 +47,13 @@ def joins_a_cluster(address: str | None) -> bool:
 
 
 @contextmanager
-def session(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
-    """A connection to Ray. One that the caller has already made is used, and left open."""
+def session(
+    address: str | None, cpus: int, gpus: int, worker_environment: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """A connection to Ray. One that the caller has already made is used, and left open.
+
+    The resources and the environment are those of a private Ray.
+    """
     with ExitStack() as stack:
         stack.enter_context(_environment(_QUIET))
         stack.enter_context(warnings.catch_warnings())
@@ -62,7 +67,10 @@ def session(address: str | None, cpus: int, gpus: int) -> Iterator[None]:
             stack.enter_context(patch.object(ray._private.worker, "print_to_stdstream", lambda *_, **__: None))
             if threading.current_thread() is threading.main_thread():  # Ray replaces this handler for good
                 stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-            stack.enter_context(_joined(ray, address) if joins_a_cluster(address) else _embedded(ray, cpus, gpus))
+            if joins_a_cluster(address):
+                stack.enter_context(_joined(ray, address))
+            else:
+                stack.enter_context(_embedded(ray, cpus, gpus, worker_environment or {}))
         yield
 
 
@@ -80,7 +88,7 @@ def _joined(ray: Any, address: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _embedded(ray: Any, cpus: int, gpus: int) -> Iterator[None]:
+def _embedded(ray: Any, cpus: int, gpus: int, worker_environment: Mapping[str, str]) -> Iterator[None]:
     from ray._private import ray_constants
     from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
@@ -94,10 +102,11 @@ def _embedded(ray: Any, cpus: int, gpus: int) -> Iterator[None]:
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
 
+        after_stopping = stack.enter_context(ExitStack())
         stack.callback(_stop, ray, folder)
         # Ray asks cloud metadata services who it is unless it finds this file in HOME. Workers get the real HOME back.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        real_home = {"HOME": str(Path.home())}
+        for_workers = {"HOME": str(Path.home()), **worker_environment}
         with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
             ray.init(
                 address="local",
@@ -107,16 +116,12 @@ def _embedded(ray: Any, cpus: int, gpus: int) -> Iterator[None]:
                 include_dashboard=False,
                 configure_logging=False,
                 log_to_driver=False,
-                runtime_env={"env_vars": real_home},
+                runtime_env={"env_vars": for_workers},
                 _temp_dir=folder,
             )
         command = [sys.executable, "-P", janitor.__file__, folder, *(str(each.pid) for each in _processes_of(folder))]
-        watching = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
-        try:
-            yield
-        finally:
-            watching.kill()
-            watching.communicate()
+        after_stopping.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True))
+        yield
 
 
 def _processes_of(folder: str) -> list[psutil.Process]:

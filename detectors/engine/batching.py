@@ -37,6 +37,7 @@ def run_batched(
     items: Sequence[T],
     budget: int | None = None,
     most_padding: float | None = None,
+    repeatable: bool = False,
 ) -> list[R]:
     """One result an item, in order. A batch that runs out of memory is halved."""
     lengths = [len(item) for item in items]
@@ -58,7 +59,7 @@ def run_batched(
         return [*run(batch[: len(batch) // 2]), *run(batch[len(batch) // 2 :])]
 
     results: dict[int, R] = {}
-    for batch, outputs in zip(batches, device.map(run, batches), strict=True):
+    for batch, outputs in zip(batches, device.map(run, batches, repeatable), strict=True):
         results.update(zip(batch, outputs, strict=True))
     return [results[index] for index in range(len(items))]
 

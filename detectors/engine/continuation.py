@@ -41,7 +41,7 @@ class Continuer:
     def continue_all(self, prompts: Sequence[Prompt]) -> list[list[int]]:
         """The tokens after each prompt. Control tokens are never drawn, so no text ends early."""
         budget = self.device.batch_tokens * ROWS_PER_BUDGET[self.device.type]
-        return run_batched(self.device, self._sample, prompts, budget, most_padding=0.2)
+        return run_batched(self.device, self._sample, prompts, budget, most_padding=0.2, repeatable=True)
 
     def _sample(self, prompts: list[Prompt]) -> list[list[int]]:
         width, steps = max(len(prompt.ids) for prompt in prompts), max(len(prompt.uniforms) for prompt in prompts)

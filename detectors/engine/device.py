@@ -4,10 +4,10 @@ import ctypes
 import functools
 import os
 import platform
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from threading import Barrier
+from threading import Barrier, Lock
 from typing import TypeVar
 
 import torch
@@ -17,6 +17,8 @@ from detectors.settings import EngineSettings
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_starting_lanes = Lock()
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,17 @@ class Device:
         """A context in which this thread's matrix products use `dtype`. Residuals and norms stay in float32."""
         return torch.autocast(self.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
 
-    def map(self, function: Callable[[T], R], batches: Iterable[T]) -> list[R]:
-        """Run each batch on one core. That beats splitting every operation over all cores, and shares the weights."""
-        return list(_lanes(self.lanes).map(torch.inference_mode()(function), batches))
+    def map(self, function: Callable[[T], R], batches: Sequence[T], repeatable: bool = False) -> list[R]:
+        """Run each batch on one core. That beats splitting every operation over all cores, and shares the weights.
+
+        Too few batches for the cores are split after all, unless the result must be `repeatable` to the last bit.
+        """
+        function = torch.inference_mode()(function)
+        if 2 * len(batches) <= self.lanes and not repeatable:
+            return list(map(function, batches))
+        with _starting_lanes:
+            lanes = _lanes(self.lanes)
+        return list(lanes.map(function, batches))
 
 
 def gpu_memories() -> list[int]:

@@ -108,7 +108,7 @@ class T5Filler:
             for passage in self._passages([_near_gaps(next(pieces)) for _ in cloze.pieces], cloze.random)
         ]
         budget = self.device.batch_tokens * DECODE_BUDGETS[self.device.type]
-        filled = run_batched(self.device, self._decode, passages, budget, most_padding=0.5)
+        filled = run_batched(self.device, self._decode, passages, budget, most_padding=0.5, repeatable=True)
         fills = iter(self.tokenizer.decode([fill for passage in filled for fill in passage]))
         return [[next(fills).strip() for _ in cloze.pieces[1:]] for cloze in clozes]
 

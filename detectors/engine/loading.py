@@ -73,6 +73,7 @@ def inspect(checkpoint: Checkpoint, kind: Kind) -> Model:
     if not _is_kind(config, kind):
         found = (config.architectures or [config.model_type])[0]
         raise InputError(f"The model {checkpoint.name} is a {found}, where {_DESCRIPTIONS[kind]} is needed.")
+    saved = str(config.dtype or torch.float32).removeprefix("torch.")
     with _reading(checkpoint), torch.device("meta"):
         skeleton = _LOADERS[kind].from_config(config, trust_remote_code=False)
     flops = _flops(skeleton)
@@ -81,7 +82,7 @@ def inspect(checkpoint: Checkpoint, kind: Kind) -> Model:
     context = getattr(config.get_text_config(), "max_position_embeddings", None) or _UNSTATED_CONTEXT
     if kind == "classifier":  # RoBERTa counts two reserved positions, and its tokenizer may not state the limit
         context = min(context - 2 * ("roberta" in config.model_type), load_tokenizer(checkpoint).model_max_length)
-    return Model(checkpoint, skeleton.num_parameters(), flops, context if context > 0 else _UNSTATED_CONTEXT)
+    return Model(checkpoint, skeleton.num_parameters(), flops, context if context > 0 else _UNSTATED_CONTEXT, saved)
 
 
 def _is_kind(config: Any, kind: Kind) -> bool:

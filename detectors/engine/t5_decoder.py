@@ -63,7 +63,7 @@ class T5Decoder:
         for block in self.model.decoder.block:
             attention = block.layer[0].SelfAttention
             biases.append(attention.compute_bias(steps, steps) if attention.has_relative_attention_bias else biases[-1])
-        return biases
+        return [bias.contiguous() for bias in biases]
 
     def start(self, encoded: Tensor, real: Tensor, steps: int) -> Cache:
         bias = torch.zeros_like(real, dtype=self.dtype).masked_fill_(~real, -torch.inf)[:, None]

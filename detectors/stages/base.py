@@ -26,12 +26,17 @@ class Stage(ABC):
     """A small picklable description of a step. The models exist only in what `load` returns."""
 
     pool: ClassVar[str | None] = None  # the kind of actor it needs; a stage without one runs beside its neighbour
+    auto_means: ClassVar[str] = "auto"  # the weights that it holds under `--precision auto`
 
     @abstractmethod
     def load(self) -> Transform: ...
 
     def models(self) -> tuple[Model, ...]:
         return ()
+
+    def weight_bytes(self, precision: str, on_gpu: bool) -> float:
+        precision = self.auto_means if precision == "auto" else precision
+        return sum(model.weight_bytes(precision, on_gpu) for model in self.models())
 
     def flops_per_token(self) -> float:
         """The arithmetic that it spends on the average token of input."""

@@ -72,7 +72,7 @@ class ScoreRemotely(Measure):
 
 @dataclass(frozen=True)
 class Classify(Measure):
-    pool = "classifier"
+    pool, auto_means = "classifier", "float32"
 
     model: Model
     label: str | None

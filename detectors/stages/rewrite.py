@@ -21,7 +21,7 @@ def load_t5(model: Model, sampling: Sampling, span_length: int, engine: EngineSe
 
 @dataclass(frozen=True)
 class Rewrite(Stage):
-    pool = "filler"
+    pool, auto_means = "filler", "bfloat16"
 
     filler: Model | Checkpoint  # a bare checkpoint lends its vocabulary to random fills
     masking: Masking

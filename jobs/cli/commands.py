@@ -142,6 +142,7 @@ def _read_text(name: str, encoding: str) -> str:
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a stray call after shutdown would start a Ray with open defaults
     try:
         app()
     except CurvescanError as error:

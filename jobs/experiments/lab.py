@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from detectors.hub import Checkpoint
 from detectors.methods.base import evaluate
 from detectors.needs import Floats, Need
 from detectors.request import Request, scorer_suffixes
+from detectors.settings import RANDOM_FILLER
 from detectors.stages.base import ragged_to_matrix
 from jobs.config import Corpus, ExperimentConfig, GenerateConfig, Generation, JobConfig, shared_options
 from jobs.execution import as_curvescan_errors
@@ -72,6 +73,12 @@ class Lab:
         with as_curvescan_errors():
             listings = {dataset: list_inputs([dataset], self.folder) for dataset in config.inputs}
         self._versions = {name: [(file.path, file.version) for file in each.files] for name, each in listings.items()}
+        # A wrong name is found now, and not after an hour of the cases before it.
+        zero_shot = [name for name in config.detectors if name != "classifier"]
+        Request.of(replace(config, detectors=tuple(zero_shot), classifier=None))
+        local = () if config.endpoint else (*config.scorer, *config.source)
+        for name in {*local, *config.fillers, config.classifier} - {RANDOM_FILLER, None}:
+            Checkpoint.find(str(name))
 
     def cases(self) -> Iterator[Case]:
         return (Case(dataset, source) for dataset in self.config.inputs for source in self.config.source)

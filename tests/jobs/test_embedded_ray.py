@@ -85,7 +85,7 @@ def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job):
 
 def test_killed_actors_are_replaced_without_noise(job):
     job.start()
-    victims = [process for process in job.started if process.cmdline()[0].startswith(("ray::MapWorker", "ray::_Pacer"))]
+    victims = [process for process in job.started if process.cmdline()[0].startswith(("ray::MapWorker", "ray::Pacer"))]
     assert len(victims) >= 3
     for process in victims:
         process.kill()

@@ -101,6 +101,8 @@ def test_a_used_folder(tmp_path, scorer, other_scorer):
         ({"keep": "site"}, r"--keep \(none\), not site"),
         ({"inputs": first}, "b.parquet, which is not among the inputs"),
         ({"inputs": tmp_path / "unmounted"}, "does not exist"),
+        ({"inputs": out / "scores", "overwrite": True}, "cannot be an input"),
+        ({"inputs": out}, "both an input and the output"),
         ({"overwrite": True, "scorer": tmp_path}, "no config.json"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -161,6 +163,8 @@ def test_a_long_job_measures_its_pools_before_sizing_them(tmp_path, scorer, fill
         ({"label": [0, 1]}, {}, "holds 0, 1. Say which of them mean machine with --machine-label"),
         ({"label": [0, 1]}, {"machine_label": "yes"}, "leaves 0, 1 to mean human"),
         ({"label": ["machine", "gpt4"]}, {}, "--machine-label"),
+        ({"label": ["ai", "ai"]}, {"machine_label": "a1"}, "leaves ai to mean human"),
+        ({"tags": [["a"], ["b"]]}, {"group_by": "tags"}, "not plain values"),
         ({"status": ["a", "b"]}, {"keep": "status"}, "cannot be kept"),
     ],
 )
