@@ -1,6 +1,6 @@
 """What a detector asks of the models."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -24,12 +24,19 @@ class Statistic(StrEnum):
     VARIANCE = "variance"  # variance of log p under q
     CROSS_ENTROPY = "cross_entropy"  # minus EXPECTED, also counting the position after the last token
     MACHINE_PROBABILITY = "machine_probability"  # of a classifier
+    ENSEMBLE = "ensemble"  # the probability that a fitted stack gives
+    # Not numbers.
+    HIDDEN = "hidden"  # the mean output of one of the scorer's layers
+    SUMMARY = "summary"  # an encoder's summary token
+    NGRAMS = "ngrams"  # hash buckets
+    TRACE = "trace"  # each token's place and log-prob
     # Of a rewrite, from its traces and the original's: see `detectors.spans`.
     SPANS = "spans"  # how many it has
     SPAN_SQUARES = "span_squares"  # the sum of their squared effects
-    TRACE = "trace"  # not a number: each token's place and log-prob
 
 
+COUNTS = (Statistic.LENGTH, Statistic.PREDICTED)
+VECTORS = (Statistic.HIDDEN, Statistic.SUMMARY)
 OF_SPANS = (Statistic.SPANS, Statistic.SPAN_SQUARES)
 
 
@@ -41,8 +48,9 @@ class Need:
     model: str
     reference: str | None = None
     of_rewrites: bool = False
+    layer: int = 0  # of `HIDDEN`, from 1
 
     @property
     def column(self) -> str:
         """The working column that holds it between stages."""
-        return f".{self.statistic}|{self.model}|{self.reference or ''}|{'rewrites' if self.of_rewrites else ''}"
+        return "." + "|".join(map(str, astuple(self)))

@@ -3,32 +3,35 @@
 from collections.abc import Mapping
 
 from detectors import endpoint
+from detectors.errors import InputError
 from detectors.hub import Checkpoint, Model
-from detectors.needs import Need
+from detectors.needs import Need, Statistic
 from detectors.request import Request
 from detectors.rewriting import Masking
 from detectors.sampling import Sampling
 from detectors.stages.base import Stage
 from detectors.stages.gate import BOTH_ROUNDS, EXPECTED_SHARE, FIRST_ROUND
-from detectors.stages.measure import Classify, Score, ScoreRemotely
+from detectors.stages.measure import Classify, Encode, HashNgrams, Score, ScoreRemotely
 from detectors.stages.rewrite import Rewrite
 from detectors.stages.split import Split
+from detectors.stages.stack import Assemble
 
 LONGEST_DEFAULT_WINDOW = 2048
 
 
 def find_checkpoints(request: Request, revisions: Mapping[str, str] | None = None) -> dict[str, Checkpoint]:
-    """Every local model of the request. A hub model keeps its entry in `revisions`, without asking the hub."""
+    """Every local model of the request. A hub model keeps its revision in `revisions` or in the ensemble."""
+    revisions = {**(revisions or {}), **(request.ensemble.revisions if request.ensemble else {})}
     scorers = [] if request.settings.endpoint else [name for group in request.scorer_groups for name in group]
-    names = filter(None, [*scorers, request.filler, *request.classifiers])
-    return {name: Checkpoint.find(name, (revisions or {}).get(name)) for name in names}
+    names = filter(None, [*scorers, request.filler, *request.classifiers, *request.encoders])
+    return {name: Checkpoint.find(name, revisions.get(name)) for name in names}
 
 
 def inspect_models(request: Request, checkpoints: Mapping[str, Checkpoint]) -> dict[str, Model]:
     """Refuse models that cannot do their part, before any weights are fetched."""
-    from detectors.engine.classifier import machine_class
+    from detectors.engine.encoders import machine_class
     from detectors.engine.filler import sentinel_ids
-    from detectors.engine.loading import inspect
+    from detectors.engine.loading import inspect, load_config
     from detectors.engine.tokens import Tokenizer, shared_tokenizer
 
     settings = request.settings
@@ -45,11 +48,20 @@ def inspect_models(request: Request, checkpoints: Mapping[str, Checkpoint]) -> d
     for name in request.classifiers:
         models[name] = inspect(checkpoints[name], "classifier")
         machine_class(checkpoints[name], settings.classifier_label)
+    models |= {name: inspect(checkpoints[name], "encoder") for name in request.encoders}
+    for need in request.needs:
+        if need.layer and need.layer > (
+            depth := load_config(checkpoints[need.model]).get_text_config().num_hidden_layers
+        ):
+            raise InputError(f"hidden:{need.layer} is beyond {need.model}, which has {depth} layers.")
     return models
 
 
 def plan(request: Request, models: Mapping[str, Model]) -> list[Stage]:
     settings, engine = request.settings, request.settings.engine()
+
+    def of(model: str) -> tuple[Need, ...]:
+        return tuple(need for need in request.needs if need.model == model)
 
     def rewrite(indices: range, share: float) -> Rewrite:
         filler = models[request.filler] if request.filler else models[settings.scorer[0]].checkpoint
@@ -76,16 +88,18 @@ def plan(request: Request, models: Mapping[str, Model]) -> list[Stage]:
         second_round = range(FIRST_ROUND, BOTH_ROUNDS)
         stages += [request.gate, rewrite(second_round, EXPECTED_SHARE)]
         stages += score([need for need in request.needs if need.of_rewrites], len(second_round) * EXPECTED_SHARE)
-    for name in request.classifiers:
-        needs = tuple(need for need in request.needs if need.model == name)
-        stages.append(Classify(needs, 0, models[name], settings.classifier_label, engine))
+    stages += [Classify(of(name), 0, models[name], settings.classifier_label, engine) for name in request.classifiers]
+    stages += [Encode(of(name), 0, models[name], engine) for name in request.encoders]
+    stages += [HashNgrams(of(name), 0) for name in request.models_giving(Statistic.NGRAMS)]
+    if request.members:
+        stages.append(Assemble(request.members, request.ensemble.stack if request.ensemble else None))
     return [*stages, request.join]
 
 
 def _split(request: Request, models: Mapping[str, Model]) -> Split:
-    """Windows follow the first scorer, or the classifier when it runs alone."""
+    """Windows follow the first scorer, or without one the first other model."""
     settings, lead = request.settings, models.get(request.join.length.model)
     if lead is None:
-        return Split(None, settings.window_tokens or endpoint.CONTEXT, settings.max_windows)
+        return Split(None, settings.window_tokens or endpoint.CONTEXT, settings.max_windows, settings.normalise)
     tokens = min(settings.window_tokens or LONGEST_DEFAULT_WINDOW, lead.context)
-    return Split(lead.checkpoint, tokens, settings.max_windows)
+    return Split(lead.checkpoint, tokens, settings.max_windows, settings.normalise)

@@ -27,8 +27,8 @@ class Scanner:
     """
 
     def __init__(self, settings: Settings | None = None, **options: Any) -> None:
-        self.settings = replace(settings, **options) if settings else Settings(**options)
-        request = Request.of(self.settings)
+        request = Request.of(replace(settings, **options) if settings else Settings(**options))
+        self.settings = request.settings
         self.models = inspect_models(request, find_checkpoints(request))
         self.stages = plan(request, self.models)
         self.schema = request.join.schema

@@ -57,8 +57,8 @@ class Settings(EngineSettings):
     )
     detectors: Names = option(
         (),
-        "Any of detectgpt, npr, log_prob, rank, log_rank, entropy, lrr, fast_detectgpt, binoculars, classifier. "
-        f"Default: {', '.join(DEFAULTS['detectors'])}.",
+        "Any of detectgpt, npr, log_prob, rank, log_rank, entropy, lrr, fast_detectgpt, binoculars, classifier, "
+        f"ensemble. Default: {', '.join(DEFAULTS['detectors'])}.",
         _MODELS,
     )
     scorer: Names = option(
@@ -68,6 +68,8 @@ class Settings(EngineSettings):
     filler: str = option("", f"T5-family model, or '{RANDOM_FILLER}'. Default: {DEFAULTS['filler']}.", _MODELS)
     classifier: str | None = option(None, "Sequence classifier, for the classifier detector.", _MODELS)
     classifier_label: str | None = option(None, "The classifier's machine class, if its labels do not say.", _MODELS)
+    ensemble: str | None = option(None, "The folder of a fitted ensemble. It brings its own models.", _MODELS)
+    features: Names = option((), "Ensemble members whose features to write as columns, or 'all'.", _MODELS)
     endpoint: str | None = option(None, "Base URL of an OpenAI-compatible server that serves the scorer.", _MODELS)
     api_key_env: str = option("CURVESCAN_API_KEY", "Environment variable that holds the endpoint's key.", _MODELS)
 
@@ -85,6 +87,7 @@ class Settings(EngineSettings):
     window_tokens: int | None = option(
         None, "Longest window. Default: the scorer's context, up to 2,048; 1,024 at an endpoint.", _ENGINE, low=16
     )
+    normalise: bool = option(False, "Score texts with plain spaces and quotes, as ensembles are fitted.", _ENGINE)
     max_windows: int = option(8, "Windows scored in a long text, evenly spread; 0 for all.", _ENGINE, low=0)
 
     def __post_init__(self) -> None:
@@ -95,7 +98,10 @@ class Settings(EngineSettings):
                 raise InputError("--endpoint needs --scorer: the name under which the server knows the model.")
         if not self.band_low <= self.band_high:
             raise InputError(f"--band-low ({self.band_low}) must not exceed --band-high ({self.band_high}).")
-        for name, value in (DEFAULTS | PRESETS.get(self.preset or "", {})).items():
+        defaults = DEFAULTS | ({"detectors": ()} if self.features else {})
+        if self.ensemble:  # which names its own models, once it is read
+            defaults = {"detectors": ("ensemble",)}
+        for name, value in (defaults | PRESETS.get(self.preset or "", {})).items():
             if not getattr(self, name):
                 self._set(name, value)
         self._set("detectors", tuple(dict.fromkeys(name.lower().replace("-", "_") for name in self.detectors)))
@@ -107,6 +113,7 @@ class Settings(EngineSettings):
         return values | {
             "detectors": sorted(self.detectors),
             "scorer": list(self.scorer),
+            "features": sorted(self.features),
             "remote": bool(self.endpoint),
         }
 

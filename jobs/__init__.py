@@ -4,10 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from detectors.errors import CurvescanError, InputError
-from jobs.config import ExperimentConfig, GenerateConfig, JobConfig
+from jobs.config import ExperimentConfig, FitConfig, GenerateConfig, JobConfig
 
 if TYPE_CHECKING:
     from jobs.experiments import experiment
+    from jobs.fitting import fit
     from jobs.generating import generate
     from jobs.scanning import IncompleteScan, scan
     from jobs.summary import report
@@ -15,11 +16,13 @@ if TYPE_CHECKING:
 __all__ = [
     "CurvescanError",
     "ExperimentConfig",
+    "FitConfig",
     "GenerateConfig",
     "IncompleteScan",
     "InputError",
     "JobConfig",
     "experiment",
+    "fit",
     "generate",
     "report",
     "scan",
@@ -27,6 +30,7 @@ __all__ = [
 _ON_DEMAND = {  # so that `curvescan --help` loads no heavy library
     "IncompleteScan": "scanning",
     "experiment": "experiments",
+    "fit": "fitting",
     "generate": "generating",
     "report": "summary",
     "scan": "scanning",

@@ -23,6 +23,16 @@ EXPERIMENTS = (
     "supervised",
     "api",
 )
+_FIT = "Ensemble"
+RECIPE_MEMBERS = {
+    "stack": ("fast_detectgpt", "tokens", "hidden:4", "ngrams"),
+    "alta": (
+        "encoder:albert/albert-base-v2",
+        "encoder:google/electra-small-discriminator",
+        "encoder:FacebookAI/roberta-base",
+        "encoder:xlnet/xlnet-base-cased",
+    ),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +68,10 @@ class Corpus(Options):
             raise InputError("--output is required.")
         if "://" in self.output:
             raise InputError(f"--output {self.output}: only local paths are supported.")
+
+    def columns(self) -> list[Any]:
+        """How the input is read."""
+        return [self.text_column, self.id_column, self.label_column, self.machine_label]
 
     @classmethod
     def of(cls, first: Any, output: Any, options: Mapping[str, Any]) -> Self:
@@ -130,6 +144,24 @@ class ExperimentConfig(Resources, Settings, Generation, Corpus):
             self._set("detectors", "detectgpt,log_prob" if self.endpoint else everything)
         super().__post_init__()
         self._set("source", self.source or self.scorer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitConfig(Resources, Settings, Corpus):
+    """The options of `fit`."""
+
+    recipe: str = option("stack", "stack, or alta for the ALTA 2023 recipe.", _FIT, choices=tuple(RECIPE_MEMBERS))
+    members: Names = option(
+        (), "Any of: a detector, discrepancy, tokens, ngrams, hidden:LAYER, encoder:MODEL. Default: by recipe.", _FIT
+    )
+    pair_column: str | None = option(None, "Rows with one value here stay in one fold. Default: pair_id.", _FIT)
+    cache: str | None = option(None, "Folder of cached features. Default: the output's name and -features.", _FIT)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._set("members", self.members or RECIPE_MEMBERS[self.recipe])
+        if len(self.scorer) > 1:
+            raise InputError("An ensemble has one --scorer.")
 
 
 def shared_options(config: Options, kind: type[Options]) -> dict[str, Any]:

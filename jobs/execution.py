@@ -51,7 +51,7 @@ def group_stages(stages: Sequence[Stage]) -> list[Group]:
             kinds.append(stage.pool)
         groups[-1].append(stage)
     names = [kind if kind not in kinds[:place] else f"{kind} (round 2)" for place, kind in enumerate(kinds)]
-    return [Group(name, tuple(group)) for name, group in zip(names, groups, strict=True)]
+    return [Group(name, tuple(group)) for name, group in zip(names or ["scorer"], groups, strict=True)]
 
 
 @contextmanager

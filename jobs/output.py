@@ -1,6 +1,7 @@
 """The output folder of a scan: its parts, its state, and the rules that keep stored scores safe."""
 
 import fcntl
+import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -93,6 +94,11 @@ class OutputFolder:
 def write_json(path: Path, value: Any) -> None:
     with written_atomically(path) as file:
         file.write(json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def digest(*values: Any) -> str:
+    """A short name for a folder or file that was made from these JSON values."""
+    return hashlib.sha1(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def _shown(value: Any) -> str:

@@ -74,9 +74,12 @@ class _Scan:
         if config.overwrite or not folder.store.all_parts():
             stored = None
         checkpoints = find_checkpoints(self.request, stored.revisions if stored else None)
+        revisions = {name: checkpoint.revision for name, checkpoint in checkpoints.items()}
+        if self.request.ensemble:
+            revisions[str(config.ensemble)] = self.request.ensemble.digest
         state = State(
-            settings=config.fingerprint() | _column_settings(self.layout, config),
-            revisions={name: checkpoint.revision for name, checkpoint in checkpoints.items()},
+            settings=self.request.settings.fingerprint() | _column_settings(self.layout, config),
+            revisions=revisions,
             files=[file.path for file in files],
             input_rows=sum(file.rows for file in files),
             group_by=list(config.group_by),

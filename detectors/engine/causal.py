@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -42,12 +43,13 @@ class CausalLM:
         """Rounding errors average out over a text, so only short or repetitive texts need float32."""
         return torch.bfloat16 if tokens >= self.least_bfloat16_tokens else torch.float32
 
-    def states(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
-        """What `logits` takes, for each position. Rows may be padded on the right: no token attends to later ones."""
+    def states(self, ids: Tensor, dtype: torch.dtype, layers: Sequence[int] = ()) -> list[Tensor]:
+        """What `logits` takes, then the outputs of `layers`. Rows may be padded on the right: no token looks ahead."""
+        trunk = self.model if self.head is None else self.model.base_model
         with self.device.computing_in(dtype):
-            if self.head is None:
-                return self.model(ids, use_cache=False).logits
-            return self.model.base_model(ids, use_cache=False).last_hidden_state
+            output = trunk(ids, use_cache=False, output_hidden_states=bool(layers))
+        last = output.logits if self.head is None else output.last_hidden_state
+        return [last, *(output.hidden_states[layer] for layer in layers)]
 
     def logits(self, states: Tensor, targets: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """All logits in `dtype`, and those of the targets in float32."""
@@ -95,7 +97,7 @@ class CausalLM:
 
     def _log_probs(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
         ids, rows = ids.to(self.device.type), []
-        for states, targets in zip(self.states(ids, dtype)[:, :-1], ids[:, 1:], strict=True):
+        for states, targets in zip(self.states(ids, dtype)[0][:, :-1], ids[:, 1:], strict=True):
             logits, exact = self.logits(states, targets, dtype)
             rows.append(Predictions(logits, targets, exact).log_prob)
         return torch.stack(rows).cpu()

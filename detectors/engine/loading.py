@@ -12,15 +12,22 @@ from transformers.pytorch_utils import Conv1D
 from detectors.errors import InputError, first_line
 from detectors.hub import Checkpoint, Model
 
-Kind = Literal["causal", "filler", "classifier"]
+Kind = Literal["causal", "filler", "classifier", "encoder"]
 
 _LOADERS = {
     "causal": transformers.AutoModelForCausalLM,
     "filler": transformers.AutoModelForSeq2SeqLM,
     "classifier": transformers.AutoModelForSequenceClassification,
+    "encoder": transformers.AutoModel,
 }
-_DESCRIPTIONS = {"causal": "a causal language model", "filler": "a T5 model", "classifier": "a sequence classifier"}
+_DESCRIPTIONS = {
+    "causal": "a causal language model",
+    "filler": "a T5 model",
+    "classifier": "a sequence classifier",
+    "encoder": "a text encoder",
+}
 _UNSTATED_CONTEXT = 2048
+_ENCODER_CONTEXT = 512
 _DECODED_PER_TOKEN = 0.25  # tokens that a filler writes for each that it reads, at the default mask rate
 
 
@@ -62,7 +69,8 @@ def load_weights(checkpoint: Checkpoint, kind: Kind) -> Any:
         model, report = _LOADERS[kind].from_pretrained(
             checkpoint.all_files(), dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them with random numbers
+    # transformers would fill them with random numbers. An encoder's pooler is never read.
+    if missing := sorted(key for key in report["missing_keys"] if not (kind == "encoder" and "pooler" in key)):
         raise InputError(f"The model {checkpoint.name} lacks weights that {_DESCRIPTIONS[kind]} needs: {missing[0]}.")
     return model.eval().requires_grad_(False)
 
@@ -80,9 +88,13 @@ def inspect(checkpoint: Checkpoint, kind: Kind) -> Model:
     if kind == "filler":
         flops = _flops(skeleton.encoder) + _DECODED_PER_TOKEN * (flops - _flops(skeleton.encoder))
     context = getattr(config.get_text_config(), "max_position_embeddings", None) or _UNSTATED_CONTEXT
-    if kind == "classifier":  # RoBERTa counts two reserved positions, and its tokenizer may not state the limit
+    context = context if context > 0 else _ENCODER_CONTEXT  # XLNet states -1
+    if kind in (
+        "classifier",
+        "encoder",
+    ):  # RoBERTa counts two reserved positions, and its tokenizer may not state the limit
         context = min(context - 2 * ("roberta" in config.model_type), load_tokenizer(checkpoint).model_max_length)
-    return Model(checkpoint, skeleton.num_parameters(), flops, context if context > 0 else _UNSTATED_CONTEXT, saved)
+    return Model(checkpoint, skeleton.num_parameters(), flops, context, saved)
 
 
 def _is_kind(config: Any, kind: Kind) -> bool:
@@ -91,6 +103,9 @@ def _is_kind(config: Any, kind: Kind) -> bool:
         return config.model_type in ("t5", "mt5", "umt5")
     if kind == "classifier":
         return architecture.endswith("ForSequenceClassification")
+    if kind == "encoder":
+        masked = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
+        return masked or config.model_type == "xlnet"
     # BERT and its kin have a causal class too, which is causal only if they were trained as decoders.
     encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING and not getattr(config, "is_decoder", False)
     other_head = architecture.endswith(("Classification", "QuestionAnswering"))

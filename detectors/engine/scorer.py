@@ -1,7 +1,7 @@
 """Token statistics of texts, from one forward pass a model."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,12 +15,15 @@ from detectors.engine.precision import independent_tokens
 from detectors.engine.statistics import Predictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
-from detectors.needs import Need, Statistic
+from detectors.needs import COUNTS, Need, Statistic
 from detectors.settings import EngineSettings
 
 # Logits that exist at once, and logits that are reduced at once: on a CPU the second lot must stay in the cache.
 HEAD_LOGITS = {"cpu": 7_000_000, "cuda": 128_000_000}
 BLOCK_LOGITS = {"cpu": 800_000, "cuda": 128_000_000}
+
+# Of one run: a value for each position, or for a hidden layer its sum over them.
+Reading = dict[Need, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -60,42 +63,42 @@ class LocalScorer:
         """A value a text for each need; NaN where a text has no token to predict."""
         encoded = [self.tokenizer.prefix + ids for ids in self.tokenizer.encode(texts)]
         lengths = np.array([len(ids) for ids in encoded], dtype=np.float64)
-        results: dict[Need, Any] = {}
-        columns = {}  # of the table of values by token
-        for need in needs:
-            if need.statistic in (Statistic.LENGTH, Statistic.PREDICTED):
-                results[need] = np.maximum(lengths - (need.statistic == Statistic.PREDICTED), 0)
-            else:
-                columns[need] = (
-                    replace(need, statistic=Statistic.LOG_PROB) if need.statistic == Statistic.TRACE else need
-                )
-        by_token = self._by_token(encoded, list(columns.values()))
-        for column, need in enumerate(columns):
-            crossed = need.statistic == Statistic.CROSS_ENTROPY
-            own = [values[: len(ids) - 1 + crossed, column] for values, ids in zip(by_token, encoded, strict=True)]
-            if need.statistic == Statistic.TRACE:
-                starts = self.tokenizer.starts_after_first(texts)
-                results[need] = [np.stack(pair) for pair in zip(starts, own, strict=True)]
-            else:
-                results[need] = np.array([values.mean(dtype=np.float64) if len(values) else np.nan for values in own])
-        return results
+        readings = self._read(encoded, [need for need in needs if need.statistic not in COUNTS])
 
-    def _by_token(self, encoded: list[list[int]], needs: list[Need]) -> list[np.ndarray]:
-        """(position, need) for each text."""
+        def result(need: Need) -> Any:
+            if need.statistic in COUNTS:
+                return np.maximum(lengths - (need.statistic == Statistic.PREDICTED), 0)
+            if need.statistic == Statistic.HIDDEN:
+                width = self.models[need.model].model.config.get_text_config().hidden_size
+                sums = np.reshape([sum((run[need] for run in runs), np.zeros(width)) for runs in readings], (-1, width))
+                return sums / np.where(lengths > 2, lengths - 2, np.nan)[:, None]
+            stops = lengths.astype(int) - (need.statistic != Statistic.CROSS_ENTROPY)
+            by_token = [
+                np.concatenate([[], *(run[need] for run in runs)])[:stop]
+                for runs, stop in zip(readings, stops, strict=True)
+            ]
+            if need.statistic == Statistic.TRACE:
+                return [np.stack(pair) for pair in zip(self.tokenizer.starts_after_first(texts), by_token, strict=True)]
+            return np.array([values.mean() if len(values) else np.nan for values in by_token])
+
+        return {need: result(need) for need in needs}
+
+    def _read(self, encoded: list[list[int]], needs: list[Need]) -> list[list[Reading]]:
+        """For each text, a reading of each of its runs."""
         names = sorted({name for need in needs for name in (need.model, need.reference) if name})
         by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
         for text, ids in enumerate(encoded if needs else ()):
             tokens = independent_tokens(ids)
             dtypes = tuple(self.models[name].dtype_for(tokens) for name in names)
             by_dtypes.setdefault(dtypes, []).extend(runs_of(text, ids, self.context))
-        parts = [[np.empty((0, len(needs)), np.float32)] for _ in encoded]
+        readings: list[list[Reading]] = [[] for _ in encoded]
         for dtypes, runs in by_dtypes.items():
             function = partial(self._forward, needs=needs, dtypes=dict(zip(names, dtypes, strict=True)))
-            for run, values in zip(runs, run_batched(self.device, function, runs), strict=True):
-                parts[run.text].append(values)
-        return [np.concatenate(own) for own in parts]
+            for run, reading in zip(runs, run_batched(self.device, function, runs), strict=True):
+                readings[run.text].append(reading)
+        return readings
 
-    def _forward(self, runs: list[Run], needs: list[Need], dtypes: dict[str, torch.dtype]) -> list[np.ndarray]:
+    def _forward(self, runs: list[Run], needs: list[Need], dtypes: dict[str, torch.dtype]) -> list[Reading]:
         # Position t predicts token t + 1. Cross-entropy also counts the position after a text's last token.
         crossed = any(need.statistic == Statistic.CROSS_ENTROPY for need in needs)
         spans = [range(run.first - 1, len(run) - 1 + (run.ends_text and crossed)) for run in runs]
@@ -103,11 +106,25 @@ class LocalScorer:
         width = max(span.stop for span in spans)
         rows = torch.tensor(np.repeat(np.arange(len(runs)), [len(span) for span in spans]), device=ids.device)
         positions = torch.tensor(np.concatenate(spans), device=ids.device)
-        targets = ids.roll(-1, dims=1)[rows, positions]
 
-        states = {name: self.models[name].states(ids[:, :width], dtypes[name])[rows, positions] for name in dtypes}
-        values = torch.cat(list(self._statistics(states, targets, needs, dtypes))).cpu().numpy()
-        return np.split(values, np.cumsum([len(span) for span in spans])[:-1])
+        states, readings = {}, {}
+        for name, dtype in dtypes.items():
+            probes = [need for need in needs if need.statistic == Statistic.HIDDEN and need.model == name]
+            last, *layers = self.models[name].states(ids[:, :width], dtype, [need.layer for need in probes])
+            states[name] = last[rows, positions]
+            for need, layer in zip(probes, layers, strict=True):
+                # Without the first position, whose huge activations would swamp the mean.
+                sums = [
+                    row[max(run.first - 1, 1) : len(run) - 1].float().sum(0)
+                    for row, run in zip(layer, runs, strict=True)
+                ]
+                readings[need] = list(torch.stack(sums).cpu().numpy())
+        if by_token := [need for need in needs if need not in readings]:
+            targets = ids.roll(-1, dims=1)[rows, positions]
+            values = torch.cat(list(self._statistics(states, targets, by_token, dtypes))).cpu().numpy()
+            ends = np.cumsum([len(span) for span in spans])[:-1]
+            readings |= {need: np.split(column, ends) for need, column in zip(by_token, values.T, strict=True)}
+        return [{need: each[index] for need, each in readings.items()} for index in range(len(runs))]
 
     def _statistics(
         self, states: dict[str, torch.Tensor], targets: torch.Tensor, needs: list[Need], dtypes: dict[str, torch.dtype]

@@ -39,7 +39,7 @@ class Predictions:
 
     def statistic(self, statistic: Statistic, reference: "Predictions") -> Tensor:
         match statistic:
-            case Statistic.LOG_PROB:
+            case Statistic.LOG_PROB | Statistic.TRACE:
                 return self.log_prob
             case Statistic.RANK:
                 return self.rank

@@ -7,25 +7,21 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from detectors.needs import OF_SPANS, Floats, Need, Statistic
+from detectors.needs import COUNTS, OF_SPANS, VECTORS, Floats, Need, Statistic
 from detectors.spans import span_effects
 from detectors.stages.base import CUTS, REWRITES, WINDOWS, with_column, with_reasons
 
 
 class Instrument(Protocol):
     def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Any]:
-        """For each need an array with a value a text, or for a trace a list."""
+        """For each need an array with a value a text, or a list if values differ in length."""
 
 
 def measure_originals(instrument: Instrument, table: pa.Table, needs: list[Need]) -> pa.Table:
     documents = table[WINDOWS].to_pylist()
     values, predicted = _pooled(instrument, documents, needs)
     for need in needs:
-        if need.statistic == Statistic.TRACE:
-            traces = [[trace.ravel() for trace in windows] for windows in values[need]]
-            table = table.append_column(need.column, pa.array(traces, pa.list_(pa.list_(pa.float64()))))
-        else:
-            table = table.append_column(need.column, pa.array(values[need]))
+        table = table.append_column(need.column, _as_column(need.statistic, values[need]))
     reasons = [
         "endpoint_rejected" if np.isnan(count) else "too_short" if windows and not count else None
         for windows, count in zip(documents, predicted, strict=True)
@@ -67,6 +63,17 @@ def measure_rewrites(instrument: Instrument, table: pa.Table, needs: list[Need])
     return with_reasons(table, ["endpoint_rejected" if failed else None for failed in rejected])
 
 
+def _as_column(statistic: Statistic, values: Any) -> pa.Array:
+    if statistic == Statistic.TRACE:
+        return pa.array([[trace.ravel() for trace in windows] for windows in values], pa.list_(pa.list_(pa.float64())))
+    if statistic == Statistic.NGRAMS:
+        return pa.array([np.unique(np.concatenate(each)) if each else None for each in values], pa.list_(pa.int32()))
+    if statistic in VECTORS:
+        rows = values.astype(np.float32)
+        return pa.array([row if np.isfinite(row).all() else None for row in rows], pa.list_(pa.float32()))
+    return pa.array(values)
+
+
 def _pooled(instrument: Instrument, documents: list[list[str]], needs: list[Need]) -> tuple[dict[Need, Any], Floats]:
     """Each need over all the windows of each document, and its count of predicted tokens. Equal windows run once."""
     unique: dict[str, int] = {}
@@ -77,14 +84,17 @@ def _pooled(instrument: Instrument, documents: list[list[str]], needs: list[Need
     weights = measured[weight]
 
     def total(values: Floats) -> Floats:
-        return np.bincount(owners, values[windows], minlength=len(documents)).astype(np.float64)
+        totals = np.zeros((len(documents), *values.shape[1:]))
+        np.add.at(totals, owners, values[windows])
+        return totals
 
     def pool(need: Need) -> Any:
-        if need.statistic == Statistic.TRACE:
+        if need.statistic in (Statistic.TRACE, Statistic.NGRAMS):
             return [[measured[need][unique[window]] for window in document] for document in documents]
-        if need.statistic in (Statistic.LENGTH, Statistic.PREDICTED):
+        if need.statistic in COUNTS:
             return total(measured[need])
-        return total(np.where(weights == 0, 0, measured[need] * weights)) / np.where(predicted > 0, predicted, np.nan)
+        weighted = np.where(weights == 0, 0, measured[need].T * weights).T  # transposed, for the sake of vectors
+        return (total(weighted).T / np.where(predicted > 0, predicted, np.nan)).T
 
     predicted = total(weights)
     return {need: pool(need) for need in needs}, predicted

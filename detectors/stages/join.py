@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from detectors.ensemble.members import Member
 from detectors.methods.base import Detector, evaluate
 from detectors.needs import Need
 from detectors.stages.base import COVERAGE, REWRITES, STATUS, Stage, Transform, feature, with_reasons
@@ -26,6 +27,7 @@ class Join(Stage):
     length: Need
     rewrites: bool
     kept: tuple[tuple[str, Need], ...]  # statistics of the rewrites to write out, with the rewrites themselves
+    written: tuple[Member, ...]  # whose features are written out
 
     @property
     def schema(self) -> pa.Schema:
@@ -34,6 +36,7 @@ class Join(Stage):
         fields += [(column.name, pa.float64()) for column in self.scores]
         fields += [("perturbations", pa.int32())] * self.rewrites
         fields += [("rewrites", pa.list_(pa.large_string()))] * bool(self.kept)
+        fields += [(member.column, member.type) for member in self.written]
         return pa.schema(fields + [(name, pa.list_(pa.float64())) for name, _ in self.kept])
 
     def load(self) -> Transform:
@@ -50,6 +53,11 @@ class Join(Stage):
             if column.required:
                 reason = column.detectors[0].undefined
                 table = with_reasons(table, [reason if missing else None for missing in np.isnan(scores)])
+        for member in self.written:
+            output[member.column] = table[f".{member.column}"]
+            table = with_reasons(
+                table, [None if valid else Detector.undefined for valid in output[member.column].is_valid().to_pylist()]
+            )
         output["status"] = table[STATUS].fill_null("ok")
         output["n_tokens"] = pa.array(np.nan_to_num(feature(table, self.length)))
         output["coverage"] = table[COVERAGE]

@@ -3,11 +3,13 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import pyarrow as pa
 
 from detectors.hub import Model
 from detectors.needs import Need
+from detectors.ngrams import NgramHasher
 from detectors.settings import EngineSettings
 from detectors.stages.base import Stage, Transform
 from detectors.stages.features import Instrument, measure_originals, measure_rewrites
@@ -15,7 +17,7 @@ from detectors.stages.features import Instrument, measure_originals, measure_rew
 
 @dataclass(frozen=True)
 class Measure(Stage):
-    pool = "scorer"
+    pool: ClassVar[str | None] = "scorer"
 
     needs: tuple[Need, ...]
     rewrites: float  # expected for the average document
@@ -82,6 +84,30 @@ class Classify(Measure):
         return (self.model,)
 
     def instrument(self) -> Instrument:
-        from detectors.engine.classifier import LocalClassifier
+        from detectors.engine.encoders import LocalClassifier
 
         return LocalClassifier(self.model, self.label, self.engine)
+
+
+@dataclass(frozen=True)
+class Encode(Measure):
+    pool, auto_means = "encoder", "float32"
+
+    model: Model
+    engine: EngineSettings
+
+    def models(self) -> tuple[Model, ...]:
+        return (self.model,)
+
+    def instrument(self) -> Instrument:
+        from detectors.engine.encoders import LocalEncoder
+
+        return LocalEncoder(self.model, self.engine)
+
+
+@dataclass(frozen=True)
+class HashNgrams(Measure):
+    pool = None
+
+    def instrument(self) -> Instrument:
+        return NgramHasher()

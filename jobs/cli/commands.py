@@ -13,7 +13,7 @@ from detectors.settings import DEFAULTS, Settings
 from jobs.cli.options import with_options
 from jobs.cli.tables import print_forecast, print_line, print_summary, print_table
 from jobs.cli.terminal import Terminal
-from jobs.config import EXPERIMENTS, ExperimentConfig, GenerateConfig, JobConfig
+from jobs.config import EXPERIMENTS, ExperimentConfig, FitConfig, GenerateConfig, JobConfig
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -111,7 +111,7 @@ def generate(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
 
 
 @app.command()
-@with_options(ExperimentConfig, without={"keep", "keep_rewrites", "overwrite"})
+@with_options(ExperimentConfig, without={"keep", "keep_rewrites", "overwrite", "ensemble", "features"})
 def experiment(
     name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(EXPERIMENTS)}.")],
     inputs: Inputs = None,
@@ -125,6 +125,37 @@ def experiment(
     rows = jobs.experiment(config, reporter=Terminal())
     print_table(list(rows[0]), (list(row.values()) for row in rows))
     print_line(f"{config.name}.json and {config.name}.png are in {config.output}")
+
+
+@app.command()
+@with_options(
+    FitConfig,
+    without={
+        "preset",
+        "detectors",
+        "ensemble",
+        "features",
+        "normalise",
+        "endpoint",
+        "api_key_env",
+        "keep",
+        "keep_rewrites",
+    },
+)
+def fit(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
+    """Train a stacking ensemble on labelled text, for `scan --ensemble`."""
+    import jobs
+
+    config = FitConfig.of(inputs or None, None, options)
+    result = jobs.fit(config, reporter=Terminal())
+    keys = ("accuracy", "auroc", "auroc_interval")
+    print_table(
+        ("member", "accuracy", "AUROC", "95% interval"),
+        ([name, *map(each.get, keys)] for name, each in result["test"].items()),
+    )
+    print_line("Rows: " + ", ".join(f"{count:,} {part}" for part, count in result["rows"].items()) + ".")
+    print_line("The test rows are like the training rows. Other sources and generators will score lower.")
+    print_line(f"The ensemble and loss.png are in {config.output}")
 
 
 def _read_text(name: str, encoding: str) -> str:

@@ -1,7 +1,5 @@
 """Corpora and scans that experiments share. Each is stored under a digest of what made it, and made once."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +20,7 @@ from jobs.config import Corpus, ExperimentConfig, GenerateConfig, Generation, Jo
 from jobs.execution import as_curvescan_errors
 from jobs.generating import generate
 from jobs.labels import MACHINE
-from jobs.output import OutputFolder
+from jobs.output import OutputFolder, digest
 from jobs.reporter import Reporter
 from jobs.scanning import scan
 from jobs.summary import read_scores
@@ -102,8 +100,8 @@ class Lab:
 
         config = JobConfig(**options)
         wanted = config.perturbations or 0
-        key = _digest(
-            config.inputs, config.fingerprint() | {"perturbations": None}, _columns(config), self._local(config.scorer)
+        key = digest(
+            config.inputs, config.fingerprint() | {"perturbations": None}, config.columns(), self._local(config.scorer)
         )
         stem = f"{Path(config.inputs[0]).stem[:40]}-{key}-k"
         # Rewrite i does not depend on K, so a finished scan with more rewrites holds this one.
@@ -124,7 +122,7 @@ class Lab:
         )
         config = GenerateConfig(**options)
         recipe = shared_options(config, Generation) | {"seed": config.seed, "filler": config.revise and config.filler}
-        key = _digest(self._versions[case.dataset], case.source, recipe, _columns(config), self._local([case.source]))
+        key = digest(self._versions[case.dataset], case.source, recipe, config.columns(), self._local([case.source]))
         name = re.sub(r"[^A-Za-z0-9]+", "-", "-".join(case.names().values())).strip("-")
         path = self.folder / "corpora" / f"{name}-{key}.parquet"
         if not path.exists():
@@ -139,11 +137,3 @@ class Lab:
 
 def short(model: str) -> str:
     return Path(model).name
-
-
-def _columns(config: Corpus) -> list[Any]:
-    return [config.text_column, config.id_column, config.label_column, config.machine_label]
-
-
-def _digest(*values: Any) -> str:
-    return hashlib.sha1(json.dumps(values, sort_keys=True).encode()).hexdigest()[:10]

@@ -24,7 +24,13 @@ SINGLE = "log_prob,rank,log_rank,entropy,lrr,fast_detectgpt"
 @pytest.fixture(scope="module")
 def everything(scorer, other_scorer, filler, classifier):
     named = {"scorer": scorer, "reference": other_scorer, "filler": filler, "classifier": classifier}
-    return Scanner(detectors=list(DETECTORS), perturbations=3, precision="float32", keep_rewrites=True, **named)
+    return Scanner(
+        detectors=[name for name in DETECTORS if name != "ensemble"],
+        perturbations=3,
+        precision="float32",
+        keep_rewrites=True,
+        **named,
+    )
 
 
 @pytest.fixture
@@ -32,9 +38,9 @@ def rows_read(monkeypatch):
     """How many texts each model's trunk reads."""
     counts, states = Counter(), CausalLM.states
 
-    def counting(self, ids, dtype):
+    def counting(self, ids, *options):
         counts[self.name] += len(ids)
-        return states(self, ids, dtype)
+        return states(self, ids, *options)
 
     monkeypatch.setattr(CausalLM, "states", counting)
     return counts

@@ -87,6 +87,14 @@ def classifier(folder, labels=("Fake", "Real")):
     return _save(folder, transformers.AutoModelForSequenceClassification, config, tokenizer, seed=0, spread=0.2)
 
 
+def encoder(folder, architecture, tokenizer):
+    sizes = _COMMON | {"intermediate_size": 64}
+    if architecture == "xlnet":
+        sizes = {"d_model": 32, "n_layer": 2, "n_head": 4, "d_head": 8, "d_inner": 64}
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **sizes)
+    return _save(folder, transformers.AutoModel, config, tokenizer, seed=0, spread=0.2)
+
+
 @torch.no_grad()
 def plain_log_probs(folder, text):
     """The stock model's float32 log-probs after each token, and the tokens."""
