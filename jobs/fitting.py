@@ -80,10 +80,8 @@ def _feature_job(config: FitConfig, cache: Path) -> JobConfig:
     members = [f"encoder:{_located(name[8:])}" if name.startswith("encoder:") else name for name in config.members]
     options |= {name: _located(options[name]) for name in _MODEL_OPTIONS if options[name]}
     options |= {"scorer": _located(config.scorer[0]), "normalise": config.recipe != "alta"}
-    job = JobConfig(
-        **options
-        | {"features": members, "detectors": (), "inputs": [file.path for file in listing.files] or config.inputs}
-    )
+    options |= {"features": members, "detectors": (), "inputs": [file.path for file in listing.files] or config.inputs}
+    job = JobConfig(**options)
 
     layout, listing = lay_out(listing, job)
     for path, reason in listing.unreadable.items():

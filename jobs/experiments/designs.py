@@ -8,7 +8,7 @@ import numpy as np
 
 from detectors.errors import InputError
 from detectors.metrics import evaluate_scores, length_bins
-from detectors.request import scorer_suffixes
+from detectors.score_columns import scorer_suffixes
 from detectors.settings import RANDOM_FILLER
 from jobs.experiments.lab import Case, Lab, Scored, short
 

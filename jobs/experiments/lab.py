@@ -13,7 +13,8 @@ from detectors.errors import InputError
 from detectors.hub import Checkpoint
 from detectors.methods.base import evaluate
 from detectors.needs import Floats, Need
-from detectors.request import Request, scorer_suffixes
+from detectors.request import Request
+from detectors.score_columns import scorer_suffixes
 from detectors.settings import RANDOM_FILLER
 from detectors.stages.base import ragged_to_matrix
 from jobs.config import Corpus, ExperimentConfig, GenerateConfig, Generation, JobConfig, shared_options
