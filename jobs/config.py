@@ -94,7 +94,9 @@ class JobConfig(Resources, Settings, Corpus):
 class Generation(Options):
     pairs: int | None = option(None, "Use the first N suitable texts. Default: all.", _GENERATION, low=1)
     temperature: float = option(1.0, "Temperature of the source model.", _GENERATION, low=0.01)
-    top_k: int = option(0, "Sample from the k likeliest tokens; 0 for all.", _GENERATION, low=0)
+    top_k: int = option(
+        50, "Sample from the k likeliest tokens, as the published code does; 0 for all.", _GENERATION, low=0
+    )
     top_p: float = option(1.0, "Sample from this much probability mass.", _GENERATION, low=0.01, high=1)
     revise: float = option(
         0.0, "Share of the machine text that the filler rewrites, as 0.24.", _GENERATION, low=0, high=0.8

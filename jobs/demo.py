@@ -35,7 +35,7 @@ def demo(output: Path, scorer: str, filler: str, pairs: int, reporter: Reporter)
         output.mkdir(parents=True, exist_ok=True)
         prose = python_prose()
         pq.write_table(pa.table({"id": range(len(prose)), "text": prose}), humans)
-        generate(humans, corpus, source=scorer, pairs=pairs, top_k=50, prompt_tokens=15, tokens=150, reporter=reporter)
+        generate(humans, corpus, source=scorer, pairs=pairs, prompt_tokens=15, tokens=150, reporter=reporter)
     return scan(
         corpus,
         output,

@@ -14,10 +14,11 @@ from jobs.experiments.lab import Case, Lab, Scored, short
 
 Rows = Iterator[dict[str, Any]]
 
-DECODINGS = {
-    "pure": {"top_k": 0, "top_p": 1.0},
-    "top-p 0.96": {"top_k": 0, "top_p": 0.96},
-    "top-k 40": {"top_k": 40, "top_p": 1.0},
+DECODINGS: dict[str, dict[str, Any]] = {  # changes to the sampling that the options give
+    "as given": {},
+    "top-p 0.96": {"top_p": 0.96},
+    "top-k 40": {"top_k": 40},
+    "untruncated": {"top_k": 0, "top_p": 1.0},
 }
 REVISIONS = (0.0, 0.08, 0.16, 0.24)
 PERTURBATIONS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1000)

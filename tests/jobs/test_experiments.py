@@ -89,7 +89,7 @@ def test_every_named_experiment_has_a_design():
         ("distributions", "label", ["human", "machine"]),
         ("perturbations", "perturbations", [1, 2, 5]),
         ("length", "source", ["first"]),
-        ("decoding", "decoding", ["pure", "top-p 0.96", "top-k 40"]),
+        ("decoding", "decoding", ["as given", "top-p 0.96", "top-k 40", "untruncated"]),
         ("revision", "revised", ["0%", "8%", "16%", "24%"]),
         ("scale", "filler", ["random", "filler"]),
         ("cross-model", "scorer", ["first", "second", "mean of all"]),
