@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import socket
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 import psutil
 
@@ -65,22 +67,26 @@ def session(
         if not ray.is_initialized():
             # Notices of dead workers, which are restarted, bypass logging.
             stack.enter_context(patch.object(ray._private.worker, "print_to_stdstream", lambda *_, **__: None))
-            if threading.current_thread() is threading.main_thread():  # Ray replaces this handler for good
+            if on_main_thread := threading.current_thread() is threading.main_thread():
                 stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
             if joins_a_cluster(address):
-                stack.enter_context(_joined(ray, address))
+                stack.enter_context(_joined(ray, address or os.environ["RAY_ADDRESS"]))
             else:
                 stack.enter_context(_embedded(ray, cpus, gpus, worker_environment or {}))
+            if on_main_thread:  # Ray's own handler does the same, after printing a native stack trace
+                signal.signal(signal.SIGTERM, lambda number, _: sys.exit(number))
         yield
 
 
 @contextmanager
-def _joined(ray: Any, address: str | None) -> Iterator[None]:
+def _joined(ray: Any, address: str) -> Iterator[None]:
     try:
+        url = urlsplit(address if "://" in address else f"//{address}")
+        if url.port:  # Ray would knock on a closed port for minutes
+            socket.create_connection((url.hostname, url.port), timeout=10).close()
         ray.init(address=address, configure_logging=False, log_to_driver=False)
-    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        where = address or os.environ["RAY_ADDRESS"]
-        raise Refused(f"Could not join the Ray cluster at {where}: {' '.join(str(error).split())}") from error
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise Refused(f"Could not join the Ray cluster at {address}: {' '.join(str(error).split())}") from error
     try:
         yield
     finally:

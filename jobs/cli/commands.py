@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Inputs = Annotated[
-    list[str] | None, typer.Argument(metavar="INPUT...", help="Parquet files, folders or patterns.", show_default=False)
+    list[str] | None, typer.Argument(metavar="INPUT", help="Parquet files, folders or patterns.", show_default=False)
 ]
 
 
@@ -63,7 +63,7 @@ def demo(
 @with_options(Settings)
 def score(
     files: Annotated[
-        list[str] | None, typer.Argument(metavar="[FILE|-]...", help="Text files. Default: standard input.")
+        list[str] | None, typer.Argument(metavar="FILE|-", help="Text files. Default: standard input.")
     ] = None,
     text: Annotated[list[str] | None, typer.Option(help="A text to score, in place of a file.")] = None,
     encoding: Annotated[str, typer.Option(help="Encoding of the files.")] = "utf-8-sig",

@@ -1,6 +1,7 @@
 """Exit codes, messages and configuration."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -117,3 +118,12 @@ def test_the_demo_tells_gpt2_from_pythons_documentation(tmp_path):
     assert summary["status"] == {"ok": 8}
     assert list(summary["throughput"]["pool_busy_seconds"]) == ["filler", "scorer"]
     assert summary["metrics"]["fast_detectgpt"]["auroc"] > 0.9
+
+
+def test_a_cluster_that_is_not_there_is_refused(curvescan, scorer):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))  # ours, and not listening
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+        code, _, errors = curvescan("scan", "in", "-o", "out", "--scorer", scorer, "--address", address)
+    assert code == 2
+    assert f"Could not join the Ray cluster at {address}" in errors

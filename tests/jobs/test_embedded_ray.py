@@ -116,6 +116,6 @@ def test_ray_is_private_and_an_interrupt_leaves_nothing(job, stop):
     assert had_bootstrap_file, "without it Ray asks cloud metadata services"
     assert job.driver.returncode == 1
     assert errors.splitlines()[-1].startswith("Error: Interrupted")
-    assert "Traceback" not in errors
+    assert "Traceback" not in errors and "SIGTERM" not in errors
     assert not alive(job.started)
     assert not Path(environment["HOME"]).exists()
