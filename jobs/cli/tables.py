@@ -67,5 +67,5 @@ def _by_detector(group: dict[str, Any], measure: str) -> list[Any]:
 
 def _cell(value: Any) -> str:
     if isinstance(value, list):
-        return " to ".join(map(_cell, value))
+        return "-".join(map(_cell, value))
     return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else str(value)
