@@ -57,7 +57,7 @@ def fit(
     reporter.note(f"Fitting on {len(usable):,} rows")
     fitted = fit_stack(matrices, is_machine, groups, RECIPES[config.recipe], config.seed)
 
-    rows = fitted.rows | {"left out, without a label or a feature": len(table) - len(usable)}
+    rows = fitted.rows | {"unusable": len(table) - len(usable)}
     result = {"format_version": FORMAT_VERSION, "recipe": config.recipe, "rows": rows, "test": fitted.results}
     on_the_hub = {name: revision for name, revision in revisions.items() if not Path(name).is_dir()}
     files = FittedEnsemble(fitted.stack, request.feature_settings(), on_the_hub).files()
