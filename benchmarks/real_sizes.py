@@ -74,7 +74,9 @@ def main() -> None:
 
     models = ["--scorer", str(paths["gpt2-xl"]), "--filler", str(paths["t5-3b"])]
     scale = "0.05" if options.toy else "2"
-    speed.main([*models, "--no-ray", "--attempts", "1", "--only", "log_prob,detectgpt", "--scale", scale])
+    speed.main(
+        [*models, "--no-ray", "--no-ctranslate2", "--attempts", "1", "--only", "log_prob,detectgpt", "--scale", scale]
+    )
 
     pair, count = (str(paths["7b-a"]), str(paths["7b-b"])), 8 if options.toy else 200
     (slow, exact), (fast, scores) = (in_fresh_process(time_pair, *pair, each, count) for each in ("float32", "auto"))

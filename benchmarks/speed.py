@@ -98,6 +98,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of texts")
     parser.add_argument("--attempts", type=int, default=10, help="of the published filler, for one rewrite")
     parser.add_argument("--no-ray", action="store_true")
+    parser.add_argument("--no-ctranslate2", action="store_true")
     options = parser.parse_args(arguments)
     tables, on_ray = options.only.split(","), not options.no_ray and bool(importlib.util.find_spec("ray"))
 
@@ -130,7 +131,8 @@ def main(arguments: list[str] | None = None) -> None:
             partial(contenders.stock_bfloat16, scoring),
             2 if "bfloat16" in peaks else 20,
         )
-        for kind in ("float32", "int8") if importlib.util.find_spec("ctranslate2") else ():
+        with_ctranslate2 = not options.no_ctranslate2 and importlib.util.find_spec("ctranslate2")
+        for kind in ("float32", "int8") if with_ctranslate2 else ():
             engines[f"CTranslate2 {kind}"] = (partial(contenders.ctranslate2, scoring, kind), 2)
         compare(table, scoring, works, counts, engines, on_ray=False)
     if "fast_detectgpt" in tables:
