@@ -1,7 +1,8 @@
 PYTHON ?= python3
+WORK ?= build/default
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test lint benchmark default install
 
 demo: install
 	$(BIN)/curvescan demo
@@ -18,6 +19,9 @@ lint: install
 benchmark: install
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+default: install
+	$(BIN)/python -m jobs.rebuild $(WORK) $(DATA)
 
 install: .venv/.installed
 

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,9 @@ class Task:
     filler: str
     perturbations: int | None = None
     attempts: int = 10  # of the published filler
+
+    def options(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "attempts"}
 
 
 def published_procedure(task: Task) -> Scores:
@@ -73,6 +77,5 @@ def ctranslate2(task: Task, compute_type: str) -> Scores:
 def curvescan(task: Task, precision: str = "auto") -> Scores:
     from detectors import Scanner
 
-    models = {"scorer": task.scorer, "filler": task.filler}
-    scanner = Scanner(detectors=task.detectors, perturbations=task.perturbations, precision=precision, **models)
+    scanner = Scanner(precision=precision, **task.options())
     return lambda texts: scanner.score(texts)[f"score_{task.detectors.split(',')[0]}"].to_pylist()

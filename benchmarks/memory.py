@@ -9,6 +9,7 @@ import sys
 from benchmarks.timing import in_fresh_process
 from benchmarks.workloads import texts_of
 from detectors import Scanner
+from detectors.settings import ZERO_SHOT
 
 CASES = {  # paragraphs, bytes of one more page, token budget
     "150 paragraphs": (150, 0, None),
@@ -23,7 +24,7 @@ def peak_bytes(paragraphs: int, page_bytes: int, batch_tokens: int | None) -> in
     texts = texts_of("paragraphs", None, paragraphs)
     prose = " ".join(texts)
     page = (prose * (page_bytes // len(prose) + 1))[:page_bytes]
-    Scanner(batch_tokens=batch_tokens).score([*texts, page])
+    Scanner(detectors=ZERO_SHOT, batch_tokens=batch_tokens).score([*texts, page])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

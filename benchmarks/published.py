@@ -48,6 +48,19 @@ class PublishedScorer:
         return ((log_probs.gather(1, targets[:, None]).sum() - mean.sum()) / variance.sum().sqrt()).item()
 
 
+class PublishedBinoculars:
+    """Reads the first 512 tokens of a text, as the original does."""
+
+    def __init__(self, scorer: str, reference: str) -> None:
+        self.scorer, self.reference = PublishedScorer(scorer), PublishedScorer(reference)
+
+    def score(self, text: str) -> float:
+        ids = self.scorer.tokenizer(text, return_tensors="pt", truncation=True, max_length=512).input_ids.to(DEVICE)
+        own, other = (each.model(ids).logits[0] for each in (self.scorer, self.reference))
+        cross_entropy = torch.nn.functional.cross_entropy
+        return -(cross_entropy(own[:-1], ids[0, 1:]) / cross_entropy(own, other.softmax(-1))).item()
+
+
 class PublishedFiller:
     """A rewrite with too few fills is masked and sampled again. The original tries for ever; this gives up."""
 

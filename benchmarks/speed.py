@@ -84,7 +84,7 @@ def compare(table: Table, task: Task, works: list[Workload], counts: list[int], 
         for work, timed in zip(works, in_fresh_process(time_contender, load, warm_up, lots), strict=True):
             table.add(work, name, timed, one_pass)
     for work, count in zip(works, counts, strict=True) if on_ray else ():
-        timed, startup = in_fresh_process(time_scan, task, work.texts[: count * SCAN_MULTIPLE])
+        timed, startup = in_fresh_process(time_scan, task.options(), work.texts[: count * SCAN_MULTIPLE])
         table.add(work, f"curvescan `scan`, after {startup:.0f} s to start and stop", timed, one_pass)
 
 

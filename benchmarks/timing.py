@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import torch
 import transformers
 
-from benchmarks.contenders import Scores, Task
+from benchmarks.contenders import Scores
 from benchmarks.published import DEVICE
 
 os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
@@ -47,18 +47,19 @@ def time_contender(load: Callable[[], Scores], warm_up: list[str], workloads: Se
     return results
 
 
-def time_scan(task: Task, texts: list[str]) -> tuple[Timed, float]:
+def time_scan(options: dict[str, Any], texts: list[str]) -> tuple[Timed, float]:
     """`scan` on its own Ray: the time from its first work to its last commit, and the rest."""
     from jobs import scan
 
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(pa.table({"text": texts}), Path(folder, "in.parquet"))
-        options = {"scorer": task.scorer, "filler": task.filler, "perturbations": task.perturbations}
         started = time.perf_counter()
-        summary = scan(Path(folder, "in.parquet"), Path(folder, "out"), detectors=task.detectors, **options)
+        summary = scan(Path(folder, "in.parquet"), Path(folder, "out"), **options)
         whole, table = time.perf_counter() - started, pq.read_table(Path(folder, "out/scores")).sort_by("source_row")
     working = summary["throughput"]["seconds"] - summary["throughput"]["startup_seconds"]
-    return Timed(working, table[f"score_{task.detectors.split(',')[0]}"].to_pylist()), whole - working
+    return Timed(
+        working, table[f"score_{options.get('detectors', 'ensemble').split(',')[0]}"].to_pylist()
+    ), whole - working
 
 
 @torch.no_grad()

@@ -78,6 +78,7 @@ class Model:
     parameters: int
     flops_per_token: float  # of the matrix products, for a token of input
     context: int
+    layers: int
     saved_dtype: str
 
     def weight_bytes(self, precision: str, on_gpu: bool) -> float:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
-from sklearn.metrics import auc, average_precision_score, roc_curve
 
 from detectors.needs import Floats
 
@@ -16,21 +15,27 @@ _Z_95 = 1.959964
 def evaluate_scores(scores: Floats, is_machine: NDArray[np.bool_]) -> dict[str, Any]:
     """Rows without a score are left out. Tied scores fall on one side of a threshold together."""
     scored = np.isfinite(scores)
-    scores, is_machine = scores[scored], is_machine[scored]
-    machine = int(is_machine.sum())
-    counts = {"n_human": len(scores) - machine, "n_machine": machine}
+    human, machine = (np.sort(scores[scored & rows]) for rows in (~is_machine, is_machine))
+    counts = {"n_human": len(human), "n_machine": len(machine)}
     if not all(counts.values()):
         undefined = dict.fromkeys(["auroc", "auroc_interval", "pr_auc", *FALSE_POSITIVE_RATES])
         return undefined | counts | {"note": "needs scored rows of both classes"}
-    fpr, tpr, _ = roc_curve(is_machine, scores, drop_intermediate=False)
-    auroc = float(auc(fpr, tpr))
+    below, not_above = (np.searchsorted(human, machine, side) for side in ("left", "right"))
+    auroc = float(below.sum() + not_above.sum()) / (2 * len(human) * len(machine))
+    caught = len(machine) - np.searchsorted(machine, machine)
     return {
         "auroc": auroc,
         "auroc_interval": auroc_interval(auroc, *counts.values()),
-        "pr_auc": float(average_precision_score(is_machine, scores)),
-        **{name: float(tpr[fpr <= rate].max()) for name, rate in FALSE_POSITIVE_RATES.items()},
+        "pr_auc": float((caught / (caught + len(human) - below)).mean()),
+        **{name: float(true_positive_rates(human, machine, rate)) for name, rate in FALSE_POSITIVE_RATES.items()},
         **counts,
     }
+
+
+def true_positive_rates(human: Floats, machine: Floats, rates: Any) -> Any:
+    """The most that can be caught within each false-positive rate below 1. The scores must be sorted."""
+    thresholds = human[len(human) - 1 - np.floor(np.multiply(rates, len(human)) + 1e-9).astype(int)]
+    return 1 - np.searchsorted(machine, thresholds, "right") / len(machine)
 
 
 def auroc_interval(auroc: float, human: int, machine: int) -> list[float]:

@@ -24,7 +24,6 @@ class Statistic(StrEnum):
     VARIANCE = "variance"  # variance of log p under q
     CROSS_ENTROPY = "cross_entropy"  # minus EXPECTED, also counting the position after the last token
     MACHINE_PROBABILITY = "machine_probability"  # of a classifier
-    ENSEMBLE = "ensemble"  # the probability that a fitted stack gives
     # Not numbers.
     HIDDEN = "hidden"  # the mean output of one of the scorer's layers
     SUMMARY = "summary"  # an encoder's summary token
@@ -49,6 +48,7 @@ class Need:
     reference: str | None = None
     of_rewrites: bool = False
     layer: int = 0  # of `HIDDEN`, from 1
+    by_token: bool = False  # the value at each token, in place of their mean
 
     @property
     def column(self) -> str:

@@ -12,6 +12,7 @@ from detectors.plan import find_checkpoints, inspect_models, plan
 from detectors.request import Request
 from detectors.settings import Settings
 from detectors.stages.base import TEXT, load_all
+from detectors.stages.judge import VERDICT
 
 Text = str | bytes | None
 
@@ -23,20 +24,24 @@ LOT_TEXTS = 4096
 class Scanner:
     """Loads the models once, and scores any number of texts.
 
-    >>> Scanner(detectors=["fast_detectgpt"], scorer="openai-community/gpt2").score(["A text.", "Another."])
+    >>> Scanner().score(["A text.", "Another."])
+    >>> Scanner(detectors=["fast_detectgpt"], scorer="openai-community/gpt2").score(["A text."])
     """
 
     def __init__(self, settings: Settings | None = None, **options: Any) -> None:
         request = Request.of(replace(settings, **options) if settings else Settings(**options))
-        self.settings = request.settings
-        self.models = inspect_models(request, find_checkpoints(request))
-        self.stages = plan(request, self.models)
-        self.schema = request.join.schema
-        self._copies = 1 + request.join.rewrites * (self.settings.perturbations or 20)
+        checkpoints = find_checkpoints(request)
+        self.settings, self.judge = request.settings, request.judge(checkpoints)
+        self.models = inspect_models(request, checkpoints)
+        self.stages = plan(request, self.models, self.judge)
+        self.schema = pa.schema([*request.schema, *(VERDICT if self.judge else ())])
+        self._copies = 1 + any(each.join.rewrites for each in request.measurements) * (
+            self.settings.perturbations or 20
+        )
         self._transform = load_all(self.stages)
 
     def score(self, texts: str | Iterable[Text] | pa.Array | pa.ChunkedArray) -> pa.Table:
-        """One row for each text, in order: `status`, `n_tokens`, `coverage` and the scores."""
+        """One row for each text, in order: `status`, the scores and, with a calibration, the verdict."""
         tables = [self._transform(pa.table({TEXT: pa.array(lot, pa.large_binary())})) for lot in self._lots(texts)]
         return pa.concat_tables([self.schema.empty_table(), *tables])
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from detectors.errors import InputError
 from detectors.methods import DETECTORS, Classifier, DetectGPT, Detector
 from detectors.methods.detectgpt import DetectGPTBySpans, Discrepancy
-from detectors.methods.ensemble import Ensemble
-from detectors.settings import Settings
+from detectors.settings import ENSEMBLE, Settings
 from detectors.stages.join import ScoreColumn
 
 
@@ -24,9 +23,7 @@ def scorer_suffixes(scorers: Sequence[str]) -> dict[str, str]:
 
 def score_columns(name: str, settings: Settings, suffixes: dict[str, str]) -> list[ScoreColumn]:
     if name not in DETECTORS:
-        raise InputError(f"Unknown detector {name!r}. The detectors are: {', '.join(DETECTORS)}.")
-    if name == Ensemble.name:
-        return [ScoreColumn("score_ensemble", (Ensemble(""),))]
+        raise InputError(f"Unknown detector {name!r}. The detectors are: {', '.join(DETECTORS)}, {ENSEMBLE}.")
     if name == Classifier.name:
         if not settings.classifier:
             raise InputError(

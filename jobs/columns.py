@@ -1,17 +1,22 @@
 """Maps the columns of the input files, which may differ, onto the one schema that the pipeline carries."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pyarrow as pa
 
-from detectors.errors import CurvescanError, InputError
+from detectors.errors import InputError
 from detectors.stages.base import TEXT
 from jobs.config import Corpus
 from jobs.labels import LabelCoding, distinct_labels
-from rayutils.files import READ_ERRORS, InputFile, Listing, cause
+from rayutils.errors import cause
+from rayutils.files import READ_ERRORS, InputFile, Listing, list_inputs
+from rayutils.formats import Dialect
+from rayutils.formats.base import Outline
 from rayutils.parts import conformed
-from rayutils.units import Unit, cut, read_ranges
+from rayutils.storage import Location
+from rayutils.units import Unit, cut, read_ranges, read_units
 
 NO_COLUMN = "none"
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
@@ -49,6 +54,16 @@ class Layout:
         return conformed(pa.table(values), self.schema).append_column(TEXT, column(self.text).cast(pa.large_binary()))
 
 
+def dialect_of(corpus: Corpus) -> Dialect:
+    return Dialect(corpus.text_column, corpus.delimiter, corpus.encoding)
+
+
+def list_corpus(
+    corpus: Corpus, exclude: Path | Location | None = None, known: Mapping[tuple[str, str], Outline] | None = None
+) -> Listing:
+    return list_inputs(corpus.inputs, Location.of(exclude) if exclude else None, dialect_of(corpus), known)
+
+
 def find(file: InputFile, name: str) -> str | None:
     """The file's column of this name, in any letter case."""
     names = file.schema.names
@@ -66,7 +81,7 @@ def lay_out(
     """Check the columns and labels. Files without usable text join the unreadable ones."""
     if not listing.files:
         path, reason = next(iter(listing.unreadable.items()))
-        raise CurvescanError(f"No input file can be read. {path}: {reason}")
+        raise InputError(f"No input file can be read. {path}: {reason}")
     filled = [file for file in listing.files if file.rows] or listing.files
     label = None if corpus.label_column == NO_COLUMN else corpus.label_column or "label"
     kept = tuple(dict.fromkeys((*corpus.keep, *also_kept)))
@@ -101,12 +116,30 @@ def lay_out(
     return layout, replace(listing, files=usable, unreadable=listing.unreadable | problems)
 
 
+def read_here(layout: Layout, units: Sequence[Unit]) -> Iterator[pa.Table]:
+    """The units' tables, read in this process. A file that cannot be read is refused."""
+    for unit, table in zip(units, read_units(units, layout.columns, layout.shape), strict=True):
+        if isinstance(table, str):
+            raise InputError(f"Cannot read {unit.file.path}: {table}")
+        yield table
+
+
+def read_all(layout: Layout, listing: Listing) -> Iterator[pa.Table]:
+    for path, reason in listing.unreadable.items():
+        raise InputError(f"Cannot read {path}: {reason}")
+    return read_here(layout, cut([Unit(file, 0, file.rows) for file in listing.files if file.rows], 0, unit_rows=1024))
+
+
+def holds_text(kind: pa.DataType) -> bool:
+    return _plain(kind) in _TEXT_TYPES
+
+
 def _text_problem(file: InputFile, name: str) -> str | None:
     column = find(file, name)
     if column is None:
         return f"it has no column {name!r}"
     kind = _plain(file.schema.field(column).type)
-    return None if kind in _TEXT_TYPES else f"the column {column!r} holds {kind}, not text"
+    return None if holds_text(kind) else f"the column {column!r} holds {kind}, not text"
 
 
 def _read_labels(files: Sequence[InputFile], name: str, problems: dict[str, str]) -> set[str]:

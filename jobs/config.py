@@ -23,7 +23,7 @@ EXPERIMENTS = (
     "supervised",
     "api",
 )
-_FIT = "Ensemble"
+_FIT, _REPORT = "Ensemble", "Summary and report"
 RECIPE_MEMBERS = {
     "stack": ("fast_detectgpt", "tokens", "hidden:4", "ngrams"),
     "alta": (
@@ -56,6 +56,8 @@ class Corpus(Options):
     label_column: str | None = option(None, "Column of labels. Default: label, if there is one.", _DATA)
     machine_label: Names = option((), "The label values that mean machine, unless they say 'machine'.", _DATA)
     keep: Names = option((), "Input columns to carry through.", _DATA)
+    delimiter: str | None = option(None, "Of CSV files. Default: the one of , ; | and tab that the header uses.", _DATA)
+    encoding: str | None = option(None, "Of CSV, JSON Lines and text files. Default: utf-8.", _DATA)
     overwrite: bool = option(False, "Replace what an earlier run wrote to the output.", _DATA)
 
     def __post_init__(self) -> None:
@@ -63,15 +65,25 @@ class Corpus(Options):
         paths = [self.inputs] if isinstance(self.inputs, str | os.PathLike) else self.inputs
         self._set("inputs", tuple(map(os.fspath, paths)))
         if not self.inputs or not all(self.inputs):
-            raise InputError("No input is given: name Parquet files or folders of them.")
+            raise InputError("No input is given: name files, folders or patterns.")
         if not self.output:
             raise InputError("--output is required.")
+        self._set("delimiter", "\t" if self.delimiter in ("tab", "\\t") else self.delimiter)
+        if self.delimiter and (len(self.delimiter) > 1 or self.delimiter in '"\r\n'):
+            raise InputError(f"--delimiter must be one character, or the word tab; got {self.delimiter!r}.")
+        try:
+            "a".encode(self.encoding or "utf-8")
+        except LookupError as error:
+            raise InputError(f"--encoding {self.encoding} is unknown. Try cp1252 or utf-16.") from error
+
+    def local_output(self) -> Path:
         if "://" in self.output:
-            raise InputError(f"--output {self.output}: only local paths are supported.")
+            raise InputError(f"--output {self.output}: this command writes to a local path only.")
+        return Path(self.output).expanduser()
 
     def columns(self) -> list[Any]:
         """How the input is read."""
-        return [self.text_column, self.id_column, self.label_column, self.machine_label]
+        return [self.text_column, self.id_column, self.label_column, self.machine_label, self.delimiter, self.encoding]
 
     @classmethod
     def of(cls, first: Any, output: Any, options: Mapping[str, Any]) -> Self:
@@ -83,11 +95,44 @@ class Corpus(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class JobConfig(Resources, Settings, Corpus):
-    """The options of `scan`."""
+class Reporting(Options):
+    group_by: Names = option((), "Columns by which to slice the summary. URLs are grouped by site.", _REPORT)
+    assumed_tpr: float | None = option(
+        None, "The share of machine text that is caught. Default: as in the calibration.", _REPORT, low=0.05, high=1
+    )
+    no_text: bool = option(False, "Leave the text of documents out of report.html.", _REPORT)
 
-    group_by: Names = option((), "Input columns by which to slice the summary.", _DATA)
+
+@dataclass(frozen=True, kw_only=True)
+class JobConfig(Resources, Reporting, Settings, Corpus):
+    """The options of `scan` and `audit`."""
+
+    max_share: float | None = option(
+        None, "Alert if the share of machine text is surely above this, as 0.05.", _REPORT, low=0, high=1
+    )
     dry_run: bool = option(False, "Print the plan and a forecast from a small sample; write nothing.", _DATA)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rejudging(Options):
+    calibration: str | None = option(None, "Judge by this folder from `calibrate`. Default: the scan's.", "Verdicts")
+    fpr: float | None = option(
+        None, "Judge at this false-positive rate. Default: the scan's.", "Verdicts", low=1e-6, high=0.5
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportConfig(Reporting, Rejudging):
+    """The options of `report`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilterConfig(Rejudging):
+    """The options of `filter`."""
+
+    output: str = option("", "A new or empty folder.", _DATA)
+    only_flagged: bool = option(False, "Keep the flagged documents, and drop the rest.", _DATA)
+    drop_unknown: bool = option(False, "Also drop the documents without a verdict.", _DATA)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,11 +190,23 @@ class ExperimentConfig(Resources, Settings, Generation, Corpus):
             everything = "detectgpt,log_prob,rank,log_rank,entropy,lrr,npr,fast_detectgpt"
             self._set("detectors", "detectgpt,log_prob" if self.endpoint else everything)
         super().__post_init__()
+        resolved = Settings(**shared_options(self, Settings)).resolved()
+        for name in ("scorer", "filler"):
+            self._set(name, getattr(resolved, name))
         self._set("source", self.source or self.scorer)
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitConfig(Resources, Settings, Corpus):
+class Cached(Corpus):
+    cache: str | None = option(None, "Folder of what the models computed. Default: beside the output.", _DATA)
+
+    def cache_folder(self, suffix: str) -> Path:
+        folder = self.local_output().resolve()
+        return Path(self.cache).expanduser() if self.cache else folder.with_name(f"{folder.name}-{suffix}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FitConfig(Resources, Settings, Cached):
     """The options of `fit`."""
 
     recipe: str = option("stack", "stack, or alta for the ALTA 2023 recipe.", _FIT, choices=tuple(RECIPE_MEMBERS))
@@ -157,13 +214,19 @@ class FitConfig(Resources, Settings, Corpus):
         (), "Any of: a detector, discrepancy, tokens, ngrams, hidden:LAYER, encoder:MODEL. Default: by recipe.", _FIT
     )
     pair_column: str | None = option(None, "Rows with one value here stay in one fold. Default: pair_id.", _FIT)
-    cache: str | None = option(None, "Folder of cached features. Default: the output's name and -features.", _FIT)
+    source_column: str | None = option(None, "Names data sets, which then weigh alike. Default: source.", _FIT)
+    dear_passages: int = option(8000, "Passages that the dearest members are fitted on; 0 for all.", _FIT, low=0)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._set("members", self.members or RECIPE_MEMBERS[self.recipe])
         if len(self.scorer) > 1:
             raise InputError("An ensemble has one --scorer.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateConfig(Resources, Settings, Cached):
+    """The options of `calibrate`."""
 
 
 def shared_options(config: Options, kind: type[Options]) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from jobs.generating import generate
 from jobs.reporter import Reporter
 from jobs.scanning import scan
 
-DETECTORS = "detectgpt,fast_detectgpt,log_prob,rank,log_rank,entropy"
 PERTURBATIONS = 10
 LEAST_WORDS = 70
 
@@ -39,7 +38,7 @@ def demo(output: Path, scorer: str, filler: str, pairs: int, reporter: Reporter)
     return scan(
         corpus,
         output,
-        detectors=DETECTORS,
+        preset="full",
         scorer=scorer,
         filler=filler,
         perturbations=PERTURBATIONS,

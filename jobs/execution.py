@@ -1,18 +1,22 @@
 """Runs a list of stages on Ray: groups them into pools, sizes the pools and the work units, and streams the units."""
 
-from collections.abc import Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
+import pyarrow as pa
+
 from detectors.errors import CurvescanError, InputError
 from detectors.settings import EngineSettings
-from detectors.stages.base import Stage, load_all
+from detectors.stages.base import Stage, Transform, load_all
+from detectors.stages.judge import UNKNOWN
 from jobs.config import Resources
 from jobs.reporter import Reporter
 from rayutils.errors import Failed, Refused
 from rayutils.hardware import Hardware
 from rayutils.parcels import Parcel
+from rayutils.parts import conformed
 from rayutils.pools import Demand, Pool, size_pools
 from rayutils.session import joins_a_cluster, session
 from rayutils.units import Source
@@ -22,10 +26,14 @@ BYTES_A_TOKEN = 4.4
 FLOPS = {"cpu": 3e11, "gpu": 1e14}
 SLOWDOWN = {"filler": 2.0, "source": 2.0}  # decoding reaches less of the ceiling than scoring does
 LEAST_FLOPS_A_TOKEN = 1e7  # stands in for tokenising, and for a wait on an endpoint
+SCREEN, SCREEN_FLOPS_A_TOKEN = "screen", 3e5  # the one pool of a job without models
 
 UNIT_SECONDS = (10, 120)  # of one core or GPU
 UNITS_A_JOB = (8, 64)  # at least, and aimed for
-LARGEST_UNIT_BYTES = 2e6
+LARGEST_UNIT_BYTES = 4e6
+GROWTH = 1.25  # of a cluster, from which it pays to start the pools again
+
+CRASHED = "crashed_worker"  # the status of a row that does so whenever it is tried
 
 
 @dataclass(frozen=True)
@@ -38,7 +46,7 @@ class Group:
     @property
     def cost(self) -> float:
         flops = sum(stage.flops_per_token() * SLOWDOWN.get(stage.pool or "", 1) for stage in self.stages)
-        return max(flops, LEAST_FLOPS_A_TOKEN)
+        return SCREEN_FLOPS_A_TOKEN if self.name == SCREEN else max(flops, LEAST_FLOPS_A_TOKEN)
 
 
 def group_stages(stages: Sequence[Stage]) -> list[Group]:
@@ -51,7 +59,7 @@ def group_stages(stages: Sequence[Stage]) -> list[Group]:
             kinds.append(stage.pool)
         groups[-1].append(stage)
     names = [kind if kind not in kinds[:place] else f"{kind} (round 2)" for place, kind in enumerate(kinds)]
-    return [Group(name, tuple(group)) for name, group in zip(names or ["scorer"], groups, strict=True)]
+    return [Group(name, tuple(group)) for name, group in zip(names or [SCREEN], groups, strict=True)]
 
 
 @contextmanager
@@ -64,18 +72,33 @@ def as_curvescan_errors() -> Iterator[None]:
         raise CurvescanError(str(error)) from error
 
 
+def result_of(parcel: Parcel, schema: pa.Schema) -> pa.Table:
+    """The parcel's rows. One that crashes its actor keeps its input columns, and gets a status and no score."""
+    carried, outcome = schema.names[: schema.names.index("status")], {"status": [CRASHED], "verdict": [UNKNOWN]}
+    lost = [pa.table({name: row[name] for name in carried} | outcome) for row in parcel.lost]
+    return pa.concat_tables(
+        [conformed(table, schema) for table in (parcel.table, *lost) if table] or [schema.empty_table()]
+    )
+
+
 class Execution:
     def __init__(
         self, stages: Sequence[Stage], resources: Resources, engine: EngineSettings, reporter: Reporter
     ) -> None:
         """Refuses pools that this machine cannot hold. A cluster is looked at only once it is joined."""
-        from detectors.engine.device import gpu_memories
-
         self.groups, self.resources, self.engine, self.reporter = group_stages(stages), resources, engine, reporter
         self.embedded = not joins_a_cluster(resources.address)
         self.costs = [group.cost for group in self.groups]
+        self.has_models, self.least_gpus = any(stage.models() for stage in stages), 0
         if self.embedded:
-            self._fit(Hardware.of_this_machine(gpu_memories()))
+            self._fit(Hardware.of_this_machine(self.local_gpus()))
+
+    def local_gpus(self) -> list[int]:
+        if not self.has_models:  # which spares loading torch
+            return []
+        from detectors.engine.device import gpu_memories
+
+        return gpu_memories()
 
     @contextmanager
     def on_hardware(self) -> Iterator[None]:
@@ -104,9 +127,10 @@ class Execution:
         demands = []
         for group, cost in zip(self.groups, self.costs, strict=True):
             memory = sum(stage.weight_bytes(self.engine.precision, bool(self.hardware.gpus)) for stage in group.stages)
-            actors = chosen.get(group.name.split()[0]) or (None if memory else 1)
+            actors = chosen.get(group.name.split()[0]) or (None if memory or group.name == SCREEN else 1)
             demands.append(Demand(group.name, cost, memory, memory > 0, actors))
-        return size_pools(demands, self.hardware, self.resources.threads, self.resources.gpus_per_actor)
+        threads = self.resources.threads or (1 if self.groups[0].name == SCREEN else None)
+        return size_pools(demands, self.hardware, threads, self.resources.gpus_per_actor if self.has_models else None)
 
     @property
     def workers(self) -> int:
@@ -123,21 +147,54 @@ class Execution:
         fewest, aim = (max(count, 2 * self.workers) for count in UNITS_A_JOB)
         return min(max(job_bytes / aim, shortest), longest, job_bytes / fewest, LARGEST_UNIT_BYTES)
 
-    def stream(self, sources: Sequence[Source], trial: bool = False) -> Generator[Parcel, None, None]:
-        """With `trial`, each pool has one actor, so that their costs can be compared."""
+    def steps(self, most_actors: int) -> list[tuple[Pool, Callable[[], Transform]]]:
+        pools = [replace(pool, actors=min(pool.actors, most_actors)) for pool in self.pools()]
+        self.reporter.note(f"Pools: {', '.join(map(str, pools))}")
+        return [(pool, partial(load_all, group.stages)) for pool, group in zip(pools, self.groups, strict=True)]
+
+    def stream(
+        self, bundles: int, sources: Callable[[list[int]], Sequence[Source]], trial: bool = False
+    ) -> Generator[Parcel, None, None]:
+        """Each bundle once. When a cluster grows or shrinks, the pools are sized anew for the bundles that are left.
+
+        `sources` reads the bundles at some places. With `trial`, each pool has one actor, so that costs compare.
+        """
         from rayutils.pipeline import stream
 
-        units = 1 if trial else sum(source.units for source in sources)
-        pools = [replace(pool, actors=min(pool.actors, units)) for pool in self.pools()]
-        self.reporter.note(f"Pools: {', '.join(map(str, pools))}")
-        steps = [(pool, partial(load_all, group.stages)) for pool, group in zip(pools, self.groups, strict=True)]
-        return stream(sources, steps, self.reporter.warn)
+        left = set(range(bundles))
+
+        def outgrown() -> bool:
+            now, before = self._usable(Hardware.of_the_cluster()), self.hardware
+            grown = now.gpus >= GROWTH * before.gpus if now.gpus else now.cpus >= GROWTH * before.cpus
+            shrunk = now.gpus < before.gpus or now.cpus < before.cpus
+            return shrunk or (grown and not trial and len(left) > 2 * (now.gpus or now.cpus))
+
+        while places := sorted(left):
+            steps = self.steps(1 if trial else len(places))
+            with closing(
+                stream(sources(places), steps, self.reporter.warn, None if self.embedded else outgrown)
+            ) as parcels:
+                for parcel in parcels:
+                    left.remove(places[parcel.index])
+                    yield replace(parcel, index=places[parcel.index])
+            if left and self.embedded:
+                raise CurvescanError("Ray ended the job before all its work was done. Run the same command again.")
+            if left:
+                self._fit(Hardware.of_the_cluster())
+
+    def _usable(self, hardware: Hardware) -> Hardware:
+        gpus = self.resources.gpus if self.has_models and self.engine.device != "cpu" else 0
+        if (
+            gpus is None
+            and not hardware.gpus
+            and (self.engine.device == "cuda" or self.resources.gpus_per_actor or self.least_gpus)
+        ):
+            gpus = 1
+        return hardware.limited_to(self.resources.cpus, gpus)
 
     def _fit(self, hardware: Hardware) -> None:
-        gpus = 0 if self.engine.device == "cpu" else self.resources.gpus
-        if gpus is None and not hardware.gpus and (self.engine.device == "cuda" or self.resources.gpus_per_actor):
-            gpus = 1
-        if self.engine.device == "cuda" and gpus == 0:
+        if self.engine.device == "cuda" and self.resources.gpus == 0:
             raise InputError("--device cuda contradicts --gpus 0.")
-        self.hardware = hardware.limited_to(self.resources.cpus, gpus)
+        self.hardware = self._usable(hardware)
+        self.least_gpus = min(self.hardware.gpus, 1)  # a job that loses its GPUs waits for new ones
         self.pools()

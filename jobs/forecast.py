@@ -11,7 +11,7 @@ import pyarrow as pa
 from detectors.stages.base import TEXT, load_all
 from jobs.columns import Layout
 from jobs.execution import BYTES_A_TOKEN, Execution
-from rayutils.units import Unit, estimated_bytes, sources_of
+from rayutils.units import Unit, estimated_bytes, read_units
 
 SAMPLE_SECONDS = 8  # at least two documents, however long they take
 SAMPLE_PLACES = 16
@@ -33,14 +33,12 @@ def describe_cost(execution: Execution, gaps: Sequence[Unit]) -> str:
 
 def forecast(execution: Execution, gaps: Sequence[Unit], layout: Layout) -> dict[str, Any]:
     """Time each pool's stages in this process, and scale that by the size of the job and of the hardware."""
-    from detectors.engine.device import cores_in_use, gpu_memories
-
     rows, text_bytes = sum(gap.rows for gap in gaps), sum(map(estimated_bytes, gaps))
     seconds, sample_rows = execution.estimated_seconds(text_bytes) / execution.workers, 0
     on_gpu = bool(execution.hardware.gpus)
-    if not on_gpu or gpu_memories():  # a machine without a GPU cannot time one
+    if not on_gpu or execution.local_gpus():  # a machine without a GPU cannot time one
         execution.fetch_weights()
-        here = 1 if on_gpu else cores_in_use()
+        here = 1 if on_gpu or not execution.has_models else _cores_in_use()
         wanted = rows * SAMPLE_SECONDS * here / execution.estimated_seconds(text_bytes)
         table = _sample(gaps, layout, int(min(max(wanted, 2), MOST_SAMPLE_ROWS, rows)))
         sample_rows = len(table)
@@ -72,6 +70,12 @@ def duration(seconds: float) -> str:
     return f"{seconds:.0f} s"
 
 
+def _cores_in_use() -> int:
+    from detectors.engine.device import cores_in_use
+
+    return cores_in_use()
+
+
 def _sample(gaps: Sequence[Unit], layout: Layout, rows: int) -> pa.Table:
     """Short runs of rows from evenly spread places."""
     ends = np.cumsum([gap.rows for gap in gaps])
@@ -81,6 +85,6 @@ def _sample(gaps: Sequence[Unit], layout: Layout, rows: int) -> pa.Table:
         index = int(np.searchsorted(ends, offset, side="right"))
         start = gaps[index].stop - int(ends[index] - offset)
         units.append(Unit(gaps[index].file, start, min(start + rows // places, gaps[index].stop)))
-    tables = [table for source in sources_of(units, layout.columns, layout.shape) for table in source.read()]
+    tables = read_units(units, layout.columns, layout.shape)
     empty = layout.schema.append(pa.field(TEXT, pa.large_binary())).empty_table()
     return pa.concat_tables([empty, *(table for table in tables if not isinstance(table, str))])

@@ -19,13 +19,12 @@ from detectors.sampling import Sampling
 from detectors.stages.base import TEXT, Stage
 from detectors.stages.split import decode
 from jobs import labels
-from jobs.columns import lay_out
+from jobs.columns import lay_out, list_corpus, read_all
 from jobs.config import GenerateConfig
-from jobs.execution import Execution, as_curvescan_errors
+from jobs.execution import CRASHED, Execution, as_curvescan_errors
 from jobs.reporter import Reporter
-from rayutils.atomic import written_atomically
-from rayutils.files import list_inputs
-from rayutils.units import Source, Unit, cut, sources_of
+from rayutils.storage import Location
+from rayutils.units import Load, Source
 
 UNIT_PAIRS = 64
 _CHARACTERS_A_TOKEN = 32  # a human text is kept to this much more than a machine text can be long
@@ -41,7 +40,7 @@ def generate(
 ) -> dict[str, Any]:
     """Write the pairs to one Parquet file. Returns their number, and the counts of input rows skipped, by reason."""
     config, reporter = GenerateConfig.of(inputs, output, options), reporter or Reporter()
-    path = Path(config.output).expanduser()
+    path = config.local_output()
     if path.is_dir() or (path.exists() and not config.overwrite):
         raise InputError(f"{path} exists. Name a new file, or pass --overwrite to replace an old one.")
     with as_curvescan_errors():
@@ -58,20 +57,24 @@ def generate(
         with execution.on_hardware(), execution.ready():
             reporter.start(len(humans), 0)
             try:
-                with closing(execution.stream([Source(1, partial(_give, unit)) for unit in units])) as results:
+                stream = execution.stream(
+                    len(units), lambda left: [Source(1, partial(_give, units[at])) for at in left]
+                )
+                with closing(stream) as results:
                     for result in results:
                         done[result.index] = result.table
+                        skipped.update(CRASHED for _ in result.lost)
                         reporter.advance(len(units[result.index]), result.began)
             finally:
                 reporter.finish()
-    corpus = _as_pairs(pa.concat_tables(done[index] for index in sorted(done)), config, skipped)
-    with written_atomically(path) as file:
+    corpus = _as_pairs(pa.concat_tables(done[index] for index in sorted(done) if done[index]), config, skipped)
+    with Location.of(path).written() as file:
         pq.write_table(corpus, file, compression="zstd")
     return {"pairs": len(corpus) // 2, "skipped": dict(skipped)}
 
 
-def _give(table: pa.Table) -> Iterator[pa.Table]:
-    yield table
+def _give(table: pa.Table) -> Iterator[Load]:
+    yield Load(table, {})
 
 
 def _stages(config: GenerateConfig) -> list[Stage]:
@@ -98,18 +101,12 @@ def _stages(config: GenerateConfig) -> list[Stage]:
 def _read_humans(config: GenerateConfig, output: Path, skipped: Counter[str]) -> pa.Table:
     """The first `pairs` human texts that are long enough, with whitespace collapsed as in the paper."""
     prompt = [config.prompt_column] if config.prompt_column else []
-    layout, listing = lay_out(list_inputs(config.inputs), config, prompt, reserved=_OWN_COLUMNS)
-    for path, reason in listing.unreadable.items():
-        raise InputError(f"Cannot read {path}: {reason}")
-    if output.exists() and any(output.samefile(file.path) for file in listing.files):
+    layout, listing = lay_out(list_corpus(config), config, prompt, reserved=_OWN_COLUMNS)
+    if output.exists() and any(file.format.location.local and output.samefile(file.path) for file in listing.files):
         raise InputError(f"{output} is an input, and cannot also be the output.")
 
-    units = cut([Unit(file, 0, file.rows) for file in listing.files if file.rows], 0, unit_rows=1024)
-    tables = (table for source in sources_of(units, layout.columns, layout.shape) for table in source.read())
     rows: list[dict[str, Any]] = []
-    for unit, table in zip(units, tables, strict=True):
-        if isinstance(table, str):
-            raise InputError(f"Cannot read {unit.file.path}: {table}")
+    for table in read_all(layout, listing):
         for row in table.to_pylist():
             text, problem = decode(row.pop(TEXT))
             row[HUMAN] = " ".join(text[: config.tokens * _CHARACTERS_A_TOKEN].split())

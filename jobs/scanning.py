@@ -1,29 +1,34 @@
 """`scan`: scores the rows of a corpus that its output folder does not hold yet."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from detectors.errors import CurvescanError, InputError
 from detectors.plan import find_checkpoints, inspect_models, plan
 from detectors.request import Request
-from jobs.columns import Layout, lay_out
-from jobs.config import JobConfig
-from jobs.execution import Execution, as_curvescan_errors
+from detectors.stages.judge import VERDICT, Judge
+from jobs.columns import Layout, dialect_of, find, lay_out, list_corpus
+from jobs.config import JobConfig, Reporting, shared_options
+from jobs.execution import Execution, as_curvescan_errors, result_of
 from jobs.forecast import NOTHING_TO_DO, describe_cost, forecast
-from jobs.output import OutputFolder, State
+from jobs.output import OutputFolder, State, encode_schema, stored_schema
 from jobs.reporter import Reporter
-from jobs.summary import write_summary
+from jobs.reporting import write_reports
 from jobs.throughput import Meter
-from rayutils.files import list_inputs
-from rayutils.units import Unit, cut, estimated_bytes, sources_of
+from rayutils.parcels import Parcel
+from rayutils.storage import Location
+from rayutils.units import Bundle, Unit, bundle, cut, estimated_bytes, sources_of
 
 # A job this long, on hardware with room for a choice of pool sizes, first measures their costs on a few units.
 TRIAL_ABOVE_SECONDS = 3600
 TRIAL_UNITS = 4
+MOST_CRASHES = 20, 0.01  # rows, and share of the rows: beyond both, the fault is not in the documents
 
 
 class IncompleteScan(CurvescanError):
@@ -31,9 +36,8 @@ class IncompleteScan(CurvescanError):
 
     def __init__(self, summary: dict[str, Any]) -> None:
         failed = summary["failed_files"]
-        super().__init__(
-            f"{len(failed)} file(s) could not be read, and the others are scored: {', '.join(list(failed)[:5])}"
-        )
+        first = ": ".join(next(iter(failed.items())))
+        super().__init__(f"{len(failed)} file(s) could not be read, and the others are scored. The first is {first}")
         self.summary = summary
 
 
@@ -46,122 +50,165 @@ def scan(
 ) -> dict[str, Any]:
     """Score a corpus on Ray and return its summary. Takes a `JobConfig`, or inputs, output and its options."""
     config = JobConfig.of(inputs, output, options)
-    with as_curvescan_errors():
-        job = _Scan(config, reporter or Reporter())
-        with nullcontext() if config.dry_run else job.folder.locked():
-            return job.run()
+    if config.max_share is not None:
+        raise InputError("--max-share raises alerts, which is the work of `audit`.")
+    with Scan.opened(config, reporter or Reporter()) as job:
+        if config.dry_run:
+            return job.forecast()
+        rows_scored = job.run()
+        summary = write_reports(job.folder, job.state, job.judge, rows_scored)
+    if summary["failed_files"]:
+        raise IncompleteScan(summary)
+    return summary
 
 
-class _Scan:
-    def __init__(self, config: JobConfig, reporter: Reporter) -> None:
-        self.config, self.reporter = config, reporter
-        self.request = Request.of(config)
-        self.folder = OutputFolder(config.output)
-        added = self.request.join.schema
-        listing = list_inputs(config.inputs, exclude=self.folder.path)
-        if any(Path(file.path).parent == self.folder.store.folder.resolve() for file in listing.files):
+class Scan:
+    @classmethod
+    @contextmanager
+    def opened(cls, config: JobConfig, reporter: Reporter, judged: bool = True) -> Iterator["Scan"]:
+        """A job that has been checked and planned, and holds its folder. Nothing has been changed yet."""
+        with as_curvescan_errors():
+            request, folder = Request.of(config, surveyed=not config.vectors), OutputFolder(config.output)
+            with nullcontext() if config.dry_run else folder.locked():
+                yield cls(config, request, folder, reporter, judged)
+
+    def __init__(
+        self, config: JobConfig, request: Request, folder: OutputFolder, reporter: Reporter, judged: bool
+    ) -> None:
+        self.config, self.request, self.folder, self.reporter = config, request, folder, reporter
+        listing = list_corpus(config, folder.location, folder.read_outlines(dialect_of(config)))
+        if any(file.format.location.parent == folder.store.folder.resolved() for file in listing.files):
             raise InputError(f"The scores in {config.output} cannot be an input of a scan into the same folder.")
-        slices = [name for name in config.group_by if name != "source_file"]
-        self.layout, self.listing = lay_out(listing, config, slices, reserved=added.names)
+        added = [*request.schema.names, *VERDICT.names]
+        # The output's own columns can be grouped by too, unless the input has one of that name.
+        slices = [
+            name
+            for name in config.group_by
+            if name not in ("source_file", *added) or any(find(file, name) for file in listing.files)
+        ]
+        self.layout, self.listing = lay_out(listing, config, slices, reserved=added)
         for field in self.layout.schema:
             if field.name in slices and pa.types.is_nested(field.type):
                 raise InputError(f"--group-by {field.name}: the column holds {field.type}, not plain values.")
-        self.schema = pa.schema([*self.layout.schema, *added])
 
-    def run(self) -> dict[str, Any]:
-        config, folder, files = self.config, self.folder, self.listing.files
-        stored = folder.read_state()
-        if config.overwrite or not folder.store.all_parts():
-            stored = None
-        checkpoints = find_checkpoints(self.request, stored.revisions if stored else None)
-        revisions = {name: checkpoint.revision for name, checkpoint in checkpoints.items()}
-        if self.request.ensemble:
-            revisions[str(config.ensemble)] = self.request.ensemble.digest
-        state = State(
-            settings=self.request.settings.fingerprint() | _column_settings(self.layout, config),
-            revisions=revisions,
-            files=[file.path for file in files],
+        stored, files = folder.read_state(), self.listing.files
+        self.stored = stored if not config.overwrite and folder.store.all_parts() else None
+        self.checkpoints = find_checkpoints(request, self.stored.revisions if self.stored else None)
+        self.judge: Judge | None = request.judge(self.checkpoints) if judged else None
+        revisions = {name: checkpoint.revision for name, checkpoint in self.checkpoints.items()}
+        self.state = State(
+            settings=request.settings.fingerprint() | _column_settings(self.layout, config),
+            revisions=revisions | ({"ensemble": request.cascade.ensemble.digest} if request.cascade else {}),
+            schema=encode_schema(pa.schema([*self.layout.schema, *request.schema])),
+            score=request.calibrated_score(self.checkpoints) if request.settings.detectors else None,
+            fpr=self.judge.fpr if self.judge else None,
+            files={file.path: file.version for file in files},
+            inputs=[Location.of(name).uri for name in config.inputs],
             input_rows=sum(file.rows for file in files),
-            group_by=list(config.group_by),
+            reporting=asdict(Reporting(**shared_options(config, Reporting))),
             failed_files=dict(self.listing.unreadable),
-            throughput=stored.throughput if stored else {},
+            throughput=self.stored.throughput if self.stored else {},
         )
-        if stored:
-            folder.check_resumable(stored, state, list(self.listing.unreadable))
-        gaps = folder.store.gaps(files) if stored else [Unit(file, 0, file.rows) for file in files if file.rows]
+        if self.stored:
+            folder.check_resumable(self.stored, self.state, list(self.listing.unreadable))
+        self.gaps = (
+            folder.store.gaps(files) if self.stored else [Unit(file, 0, file.rows) for file in files if file.rows]
+        )
 
-        execution = None
-        if gaps:
-            stages = plan(self.request, inspect_models(self.request, checkpoints))
-            execution = Execution(stages, config, config, self.reporter)
-        self._announce(state, gaps)
+    def forecast(self) -> dict[str, Any]:
         with ExitStack() as stack:
-            if execution:
-                stack.enter_context(execution.on_hardware())
-                self.reporter.note(describe_cost(execution, gaps))
-            if config.dry_run:
-                return forecast(execution, gaps, self.layout) if execution else NOTHING_TO_DO
-            if execution:
+            execution = self._execution(stack)
+            return forecast(execution, self.gaps, self.layout) if execution else NOTHING_TO_DO
+
+    def run(self, before_scoring: Callable[[], None] = lambda: None) -> int:
+        """Returns the number of rows scored."""
+        with ExitStack() as stack:
+            if execution := self._execution(stack):
                 stack.enter_context(execution.ready())
-            self._prepare_folder(state, resuming=bool(stored))
-            rows_scored = self._score(execution, gaps, state) if execution else 0
+            self._prepare_folder()
+            before_scoring()
+            rows_scored = self._score(execution) if execution else 0
+        self.folder.write_state(self.state)
+        return rows_scored
 
-        folder.write_state(state)
-        summary = write_summary(folder, state, rows_scored)
-        if state.failed_files:
-            raise IncompleteScan(summary)
-        return summary
-
-    def _announce(self, state: State, gaps: list[Unit]) -> None:
-        pending = sum(gap.rows for gap in gaps)
+    def _execution(self, stack: ExitStack) -> Execution | None:
+        execution = None
+        if self.gaps:
+            stages = plan(self.request, inspect_models(self.request, self.checkpoints), self.judge)
+            execution = Execution(stages, self.config, self.config, self.reporter)
+        state, pending = self.state, sum(gap.rows for gap in self.gaps)
         self.reporter.note(f"{state.input_rows:,} rows in {len(state.files):,} file(s); {pending:,} to score")
         if ignored := self.listing.ignored:
-            self.reporter.warn(f"Not scanned: {len(ignored):,} file(s) not named like Parquet, such as {ignored[0]}")
+            self.reporter.warn(f"Not scanned: {len(ignored):,} file(s) not named like the data, such as {ignored[0]}")
         for path, reason in state.failed_files.items():
             self.reporter.warn(f"Cannot read {path}: {reason}")
+        if execution:
+            stack.enter_context(execution.on_hardware())
+            self.reporter.note(describe_cost(execution, self.gaps))
+        return execution
 
-    def _prepare_folder(self, state: State, resuming: bool) -> None:
+    def _prepare_folder(self) -> None:
         """In an order that leaves the folder consistent after a crash at any point."""
-        self.folder.summary_path.unlink(missing_ok=True)
-        if not resuming:
-            self.folder.store.clear()
-        self.folder.write_state(state)
-        if rows := self.folder.store.align(self.listing.files, self.schema):
-            where = self.folder.store.set_aside
-            self.reporter.warn(f"Moved the scores of {rows:,} rows, whose files are gone or unreadable, to {where}")
+        folder = self.folder
+        folder.withdraw_reports()
+        if not self.stored:
+            folder.store.clear()
+        folder.write_state(self.state, self.judge)
+        folder.write_outlines(dialect_of(self.config), self.listing.files)
+        if rows := folder.store.align(self.listing.files):
+            self.reporter.warn(
+                f"Moved the scores of {rows:,} rows, whose files are gone or unreadable, to {folder.store.set_aside}"
+            )
+        folder.conform(self.state, self.judge)
 
-    def _score(self, execution: Execution, gaps: list[Unit], state: State) -> int:
-        job_bytes = sum(map(estimated_bytes, gaps))
-        units = cut(gaps, execution.unit_bytes(job_bytes), self.config.unit_rows)
+    def _score(self, execution: Execution) -> int:
+        job_bytes, unit_rows = sum(map(estimated_bytes, self.gaps)), self.config.unit_rows
+        size = execution.unit_bytes(job_bytes)
+        bundles = bundle(cut(self.gaps, size, unit_rows), 0 if unit_rows else size)
         has_choice = len(execution.groups) > 1 and any(pool.actors > 1 for pool in execution.pools())
         long = execution.estimated_seconds(job_bytes) / execution.workers > TRIAL_ABOVE_SECONDS
-        trial = TRIAL_UNITS if has_choice and long and len(units) > TRIAL_UNITS else 0
+        trial = TRIAL_UNITS if has_choice and long and len(bundles) > TRIAL_UNITS else 0
 
         meter = Meter([group.name for group in execution.groups])
-        self.reporter.start(state.input_rows, state.input_rows - sum(gap.rows for gap in gaps))
+        self.reporter.start(self.state.input_rows, self.state.input_rows - sum(gap.rows for gap in self.gaps))
         try:
             if trial:
-                self._commit_all(execution, units[:trial], state, meter, trial=True)
+                self._commit_all(execution, bundles[:trial], meter, trial=True)
                 execution.costs = meter.busy.tolist() if meter.rows else execution.costs
-            self._commit_all(execution, units[trial:], state, meter)
+            self._commit_all(execution, bundles[trial:], meter)
         finally:
             self.reporter.finish()
-        state.throughput = meter.throughput()
+        self.state.throughput = meter.throughput()
         return meter.rows
 
-    def _commit_all(
-        self, execution: Execution, units: list[Unit], state: State, meter: Meter, trial: bool = False
-    ) -> None:
-        with closing(execution.stream(sources_of(units, self.layout.columns, self.layout.shape), trial)) as parcels:
+    def _commit_all(self, execution: Execution, bundles: list[Bundle], meter: Meter, trial: bool = False) -> None:
+        def sources(places: list[int]) -> Any:
+            return sources_of([bundles[place] for place in places], self.layout.columns, self.layout.shape)
+
+        schema = stored_schema(self.state, self.judge)
+        with closing(execution.stream(len(bundles), sources, trial)) as parcels:
             for parcel in parcels:
-                unit = units[parcel.index]
-                if parcel.table is not None:
-                    self.folder.store.commit(unit, parcel.table)
-                    meter.count(unit.rows, parcel)
-                elif unit.file.path not in state.failed_files:
-                    state.failed_files[unit.file.path] = str(parcel.error)
-                    self.reporter.warn(f"Cannot read {unit.file.path}: {parcel.error}")
-                self.reporter.advance(unit.rows, parcel.began)
+                self._note_faults(parcel, meter)
+                table, units = result_of(parcel, schema), bundles[parcel.index]
+                self.folder.check_lock()
+                for unit in units:
+                    if unit.file.path not in parcel.errors:
+                        own = table.filter(pc.equal(table["source_file"], unit.file.path)) if units[1:] else table
+                        self.folder.store.commit(unit, own.sort_by("source_row") if parcel.lost else own)
+                meter.count(len(table), parcel)
+                self.reporter.advance(sum(unit.rows for unit in units), parcel.began)
+
+    def _note_faults(self, parcel: Parcel, meter: Meter) -> None:
+        for path, reason in parcel.errors.items():
+            if path not in self.state.failed_files:
+                self.state.failed_files[path] = reason
+                self.reporter.warn(f"Cannot read {path}: {reason}")
+        for row in parcel.lost:
+            self.reporter.warn(
+                f"Row {row['source_row'][0]} of {row['source_file'][0]} crashes its actor, and is left unscored"
+            )
+        if meter.crashes + len(parcel.lost) > max(MOST_CRASHES[0], MOST_CRASHES[1] * meter.rows):
+            raise CurvescanError("Actors die on too many documents, which is often a lack of memory.")
 
 
 def _column_settings(layout: Layout, config: JobConfig) -> dict[str, Any]:
@@ -171,4 +218,6 @@ def _column_settings(layout: Layout, config: JobConfig) -> dict[str, Any]:
         "label_column": config.label_column or "label",
         "machine_label": sorted(layout.coding.machine),
         "keep": sorted(layout.kept),
+        "delimiter": config.delimiter,
+        "encoding": config.encoding,
     }

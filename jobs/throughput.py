@@ -13,10 +13,11 @@ class Meter:
     def __init__(self, pools: list[str]) -> None:
         self.pools, self.rows, self.busy = pools, 0, np.zeros(len(pools))
         self.started = self.last_commit = time.time()
-        self.first_work = math.inf
+        self.first_work, self.crashes = math.inf, 0
 
     def count(self, rows: int, parcel: Parcel) -> None:
         self.rows += rows
+        self.crashes += len(parcel.lost)
         self.busy += parcel.seconds
         self.first_work, self.last_commit = min(self.first_work, parcel.began), time.time()
 

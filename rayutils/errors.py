@@ -7,3 +7,7 @@ class Refused(Exception):
 
 class Failed(Exception):
     """A running pipeline stopped."""
+
+
+def cause(error: BaseException) -> str:
+    return " ".join(str(error).split())[:240] or type(error).__name__

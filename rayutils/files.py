@@ -1,134 +1,93 @@
-"""Finds the input files and reads their footers."""
+"""What is known of each input file before it is read: its version, columns and size."""
 
-import glob
-import hashlib
-import os
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
+from typing import TypeVar
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from rayutils.errors import Refused
+from rayutils.errors import cause
+from rayutils.finding import find_files
+from rayutils.formats import Dialect, Format, Parquet, format_named
+from rayutils.formats.base import Outline
+from rayutils.storage import Location
 
-PARQUET_SUFFIXES = (".parquet", ".pq", ".parq")
-READ_ERRORS = (OSError, pa.ArrowException, UnicodeDecodeError)
+T = TypeVar("T")
+R = TypeVar("R")
+
+READ_ERRORS = (OSError, pa.ArrowException, UnicodeError)
+STORE_REQUESTS = 16  # at once
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
 class InputFile:
-    path: str  # absolute
+    format: Format
     version: str  # changes when the file does
-    schema: pa.Schema  # Hive partition keys included, as strings
-    partitions: dict[str, str | None]
-    group_rows: tuple[int, ...]
-    group_bytes: tuple[int, ...]  # of the heaviest column, decompressed
+    outline: Outline
+    partitions: dict[str, str | None]  # from Hive folders
 
     @property
+    def path(self) -> str:
+        return self.format.location.uri
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.outline.schema, *((key, pa.string()) for key in self.partitions)])
+
+    @cached_property
     def rows(self) -> int:
-        return sum(self.group_rows)
+        return sum(self.outline.group_rows)
+
+    @cached_property
+    def row_bytes(self) -> float:
+        return sum(self.outline.group_bytes) / max(self.rows, 1)
 
 
 @dataclass(frozen=True)
 class Listing:
     files: list[InputFile]
     unreadable: dict[str, str]  # path, cause
-    ignored: list[str]  # in an input folder, but not named like Parquet
+    ignored: list[str]
 
 
-def list_inputs(inputs: Sequence[str], exclude: Path | None = None) -> Listing:
-    """Files, folders and patterns. In a folder, names that start with . or _ are metadata, as for Spark."""
-    found: dict[Path, dict[str, str | None]] = {}
-    unreadable: dict[str, str] = {}
-    ignored: list[str] = []
-    for name in inputs:
-        if exclude and _absolute(name).resolve() == exclude.resolve():
-            raise Refused(f"{name} cannot be both an input and the output.")
-        before = len(unreadable)
-        paths, others = [], []
-        for root in _expand(name):
-            for path in _walk(root, exclude, unreadable) if root.is_dir() else [root]:
-                if path.suffix.lower() in PARQUET_SUFFIXES or path == _absolute(name):
-                    paths.append(path)
-                else:
-                    others.append(str(path))
-        if not paths and len(unreadable) == before:
-            hint = f", only others such as {Path(others[0]).name}" if others else ""
-            raise Refused(f"{name} holds no Parquet files ({', '.join(PARQUET_SUFFIXES)}){hint}.")
-        for path in paths:
-            found.setdefault(path.parent.resolve() / path.name, _partitions(path))
-        ignored += others
-
-    files = []
-    for path, partitions in sorted(found.items()):
-        try:
-            files.append(_describe(path, partitions))
-        except READ_ERRORS as error:
-            unreadable[str(path)] = cause(error)
-    return Listing(files, unreadable, ignored)
+def list_inputs(
+    inputs: Sequence[str],
+    exclude: Location | None = None,
+    dialect: Dialect | None = None,
+    known: Mapping[tuple[str, str], Outline] | None = None,
+) -> Listing:
+    """`known` holds earlier outlines by path and version, which spares reading those files again."""
+    found = find_files(inputs, exclude)
+    locations = sorted(found.files)
+    described = map_files(lambda each: describe(each, dialect or Dialect(), known or {}), locations, locations)
+    failed = {each.uri: file for each, file in zip(locations, described, strict=True) if isinstance(file, str)}
+    return Listing([file for file in described if not isinstance(file, str)], found.unreadable | failed, found.ignored)
 
 
-def version_of(path: str | Path) -> str:
-    stat = Path(path).stat()
-    with Path(path).open("rb") as file:
-        file.seek(max(stat.st_size - 4096, 0))  # the end of the footer, for a rewrite that keeps size and time
-        return hashlib.sha1(f"{stat.st_size} {stat.st_mtime_ns} ".encode() + file.read()).hexdigest()
-
-
-def cause(error: BaseException) -> str:
-    return " ".join(str(error).split())[:200] or type(error).__name__
-
-
-def _absolute(name: str) -> Path:
-    return Path(name).expanduser().absolute()
-
-
-def _expand(name: str) -> list[Path]:
-    if "://" in name:
-        raise Refused(f"{name}: only local paths are supported. Mount the store, or copy the files.")
-    path = _absolute(name)
-    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not matches:
-        raise Refused(f"The input {name} does not exist.")
-    return matches
-
-
-def _walk(root: Path, exclude: Path | None, unreadable: dict[str, str]) -> list[Path]:
-    def note(error: OSError) -> None:
-        unreadable[str(error.filename)] = cause(error)
-
-    paths, seen = [], {exclude.resolve()} if exclude else set()
-    for folder, folders, names in os.walk(root, onerror=note, followlinks=True):
-        real = Path(folder).resolve()
-        if real in seen:  # the output, or a loop of links
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if name[0] not in "._" or "=" in name)
-        paths += [Path(folder, name) for name in names if name[0] not in "._"]
-    return paths
-
-
-def _partitions(path: Path) -> dict[str, str | None]:
-    pairs = (part.partition("=") for part in path.parent.parts)
-    return {
-        unquote(key): None if value == _HIVE_NULL else unquote(value) for key, equals, value in pairs if key and equals
+def describe(location: Location, dialect: Dialect, known: Mapping[tuple[str, str], Outline]) -> InputFile | str:
+    """The file, or why it cannot be read. One that was named by the user and has no known ending is Parquet."""
+    format = (format_named(location.name) or Parquet)(location, dialect)
+    try:
+        version = location.stamp()
+        outline = known.get((location.uri, version)) or format.outline()
+    except READ_ERRORS as error:
+        return cause(error)
+    pairs = (part.partition("=") for part in location.parent.path.split("/"))
+    partitions = {
+        unquote(key): None if value == _HIVE_NULL else unquote(value)
+        for key, equals, value in pairs
+        if key and equals and unquote(key) not in outline.schema.names
     }
+    return InputFile(format, version, outline, partitions)
 
 
-def _describe(path: Path, partitions: dict[str, str | None]) -> InputFile:
-    version = version_of(path)
-    with pq.ParquetFile(path) as file:
-        schema, metadata = file.schema_arrow.remove_metadata(), file.metadata
-    partitions = {key: value for key, value in partitions.items() if key not in schema.names}
-    for key in partitions:
-        schema = schema.append(pa.field(key, pa.string()))
-    groups = [metadata.row_group(index) for index in range(metadata.num_row_groups)]
-    sizes = tuple(
-        max((group.column(index).total_uncompressed_size for index in range(group.num_columns)), default=0)
-        for group in groups
-    )
-    return InputFile(str(path), version, schema, partitions, tuple(group.num_rows for group in groups), sizes)
+def map_files(function: Callable[[T], R], items: Sequence[T], locations: Sequence[Location]) -> list[R]:
+    """In threads, if any of the locations is in a store: there the time goes on waiting."""
+    if all(location.local for location in locations):
+        return list(map(function, items))
+    with ThreadPoolExecutor(STORE_REQUESTS) as threads:
+        return list(threads.map(function, items))

@@ -35,15 +35,15 @@ class Hardware:
 
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         cpus = tuple(int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1)
-        return cls(cpus or (1,), int(sum(node.get("GPU", 0) for node in nodes)))
+        return cls(tuple(sorted(cpus)) or (1,), int(sum(node.get("GPU", 0) for node in nodes)))
 
     def limited_to(self, cpus: int | None, gpus: int | None) -> "Hardware":
-        """The part that the user asked for. On a cluster that may be more than there is now."""
+        """The part that the user asked for. A cluster may not have it yet; one GPU is then waited for."""
         for asked, present, kind in ((cpus, self.cpus, "CPU"), (gpus, self.gpus, "GPU")):
             if self.memory is not None and (asked or 0) > present:
                 raise Refused(f"The job asks for {asked} {kind}(s), but this machine has {present}.")
         node_cpus = self.node_cpus
-        if cpus:
+        if cpus and cpus < self.cpus:
             size = min(max(node_cpus), cpus)
             node_cpus = (size,) * (cpus // size) + (cpus % size,) * bool(cpus % size)
-        return replace(self, node_cpus=node_cpus, gpus=self.gpus if gpus is None else gpus)
+        return replace(self, node_cpus=node_cpus, gpus=self.gpus if gpus is None else min(gpus, max(self.gpus, 1)))

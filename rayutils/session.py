@@ -23,14 +23,15 @@ import psutil
 from rayutils import janitor
 from rayutils.errors import Refused
 
-_QUIET = {
+QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_DATA_USAGE_DISABLED": "1",
     "RAY_DATA_LOG_LEVEL": "CRITICAL",
     "RAY_SCHEDULER_EVENTS": "0",
+    "RAY_DATA_CLUSTER_AUTOSCALER": "V2",  # the one that asks for nodes while those present are full
 }
-_PRIVATE = {
+PRIVATE = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: bind to loopback, and seek no routable address
     "RAY_AUTH_MODE": "token",
     "RAY_GRAFANA_HOST": "DISABLED",
@@ -57,13 +58,13 @@ def session(
     The resources and the environment are those of a private Ray.
     """
     with ExitStack() as stack:
-        stack.enter_context(_environment(_QUIET))
+        stack.enter_context(environment(QUIET))
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"ray(\.|$)")
         import ray
         import ray.data
 
-        stack.enter_context(_silenced("ray", "ray.data"))
+        stack.enter_context(silenced("ray", "ray.data"))
         if not ray.is_initialized():
             # Notices of dead workers, which are restarted, bypass logging.
             stack.enter_context(patch.object(ray._private.worker, "print_to_stdstream", lambda *_, **__: None))
@@ -102,7 +103,7 @@ def _embedded(ray: Any, cpus: int, gpus: int, worker_environment: Mapping[str, s
     with ExitStack() as stack:
         # Only its owner can enter this folder; those that Ray makes in it are open to all.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="cs-", dir=parent, ignore_cleanup_errors=True))
-        stack.enter_context(_environment(_PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        stack.enter_context(environment(PRIVATE | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
         # Ray caches the token, and reads the loopback switch on import, which may have been long ago.
         AuthenticationTokenLoader.instance().reset_cache()
         stack.callback(AuthenticationTokenLoader.instance().reset_cache)
@@ -113,7 +114,7 @@ def _embedded(ray: Any, cpus: int, gpus: int, worker_environment: Mapping[str, s
         # Ray asks cloud metadata services who it is unless it finds this file in HOME. Workers get the real HOME back.
         Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
         for_workers = {"HOME": str(Path.home()), **worker_environment}
-        with _environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
+        with environment({"HOME": folder, "PYTHONUSERBASE": site.getuserbase()}):
             ray.init(
                 address="local",
                 num_cpus=cpus,
@@ -150,7 +151,7 @@ def _stop(ray: Any, folder: str) -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str]) -> Iterator[None]:
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -164,7 +165,7 @@ def _environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _silenced(*loggers: str) -> Iterator[None]:
+def silenced(*loggers: str) -> Iterator[None]:
     """Whatever matters comes back as an exception."""
     with ExitStack() as stack:
         for logger in map(logging.getLogger, loggers):

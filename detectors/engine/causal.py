@@ -1,8 +1,8 @@
 """A causal LM as a stock trunk and a separate head, tuned as far as a check against its own logits allows."""
 
 import logging
-import math
-from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,20 +10,27 @@ from torch import Tensor, nn
 
 from detectors.engine.attention import use_block_attention
 from detectors.engine.device import Device
+from detectors.engine.fusing import CompiledBlocks, fuse_norms
 from detectors.engine.head import CentredHead
 from detectors.engine.linear import swap_linears
 from detectors.engine.loading import load_weights
 from detectors.engine.precision import PROBE, PROBE_TOKENS, tokens_to_keep_tolerance
 from detectors.engine.statistics import Predictions
+from detectors.engine.taps import LayerTaps
 from detectors.engine.tokens import Tokenizer
 from detectors.errors import InputError
 from detectors.hub import Model
+from detectors.settings import TOLERANCE
 
 log = logging.getLogger("curvescan")
 
 
 class CausalLM:
-    def __init__(self, spec: Model, tokenizer: Tokenizer, device: Device) -> None:
+    def __init__(self, spec: Model, device: Device) -> None:
+        tokenizer = Tokenizer(spec.checkpoint)
+        self.compiler: CompiledBlocks | None = None
+        self._least_tokens: dict[float | None, float] = {}  # for bfloat16, by tolerance
+        self.rounding: Tensor | None = None  # the bfloat16 errors on the probe, where there is a choice of precision
         self.name, self.device = spec.checkpoint.name, device
         self.model: Any = load_weights(spec.checkpoint, "causal")
         self.head: CentredHead | None = None  # None where the logits are more than a linear map of the trunk's output
@@ -31,25 +38,30 @@ class CausalLM:
         width = min(PROBE_TOKENS, spec.context)
         probe = torch.tensor([(tokenizer.prefix + ids * width)[:width] for ids in tokenizer.encode(PROBE)])
         try:
-            self.least_bfloat16_tokens = self._tune(probe)
+            self._tune(probe)
         except (InputError, torch.OutOfMemoryError):
             raise
         except (RuntimeError, AttributeError, TypeError, ValueError, IndexError) as error:
             log.info("%s runs as stock transformers in float32: %s", self.name, error)
             self.model, self.head = load_weights(spec.checkpoint, "causal").to(device.type), None
-            self.least_bfloat16_tokens = math.inf
+            self.device = replace(device, dtypes=(torch.float32,))
+        self.taps = LayerTaps(self.model, spec.layers)
+        self.compiler = CompiledBlocks(self.taps.blocks) if device.type == "cuda" else None
 
-    def dtype_for(self, tokens: float) -> torch.dtype:
+    def dtype_for(self, tokens: float, tolerance: float | None) -> torch.dtype:
         """Rounding errors average out over a text, so only short or repetitive texts need float32."""
-        return torch.bfloat16 if tokens >= self.least_bfloat16_tokens else torch.float32
+        if self.rounding is None:
+            return self.device.dtypes[-1]
+        if tolerance not in self._least_tokens:
+            self._least_tokens[tolerance] = tokens_to_keep_tolerance(self.rounding, tolerance or TOLERANCE)
+        return torch.bfloat16 if tokens >= self._least_tokens[tolerance] else torch.float32
 
-    def states(self, ids: Tensor, dtype: torch.dtype, layers: Sequence[int] = ()) -> list[Tensor]:
-        """What `logits` takes, then the outputs of `layers`. Rows may be padded on the right: no token looks ahead."""
+    def states(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
+        """What `logits` takes. Rows may be padded on the right: no token looks ahead."""
         trunk = self.model if self.head is None else self.model.base_model
-        with self.device.computing_in(dtype):
-            output = trunk(ids, use_cache=False, output_hidden_states=bool(layers))
-        last = output.logits if self.head is None else output.last_hidden_state
-        return [last, *(output.hidden_states[layer] for layer in layers)]
+        with self.device.computing_in(dtype), self.compiler.passing(ids.numel()) if self.compiler else nullcontext():
+            output = trunk(ids, use_cache=False)
+        return output.logits if self.head is None else output.last_hidden_state
 
     def logits(self, states: Tensor, targets: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """All logits in `dtype`, and those of the targets in float32."""
@@ -59,14 +71,16 @@ class CausalLM:
             return self.head(states), self.head.exact(states, targets)
 
     @torch.no_grad()
-    def _tune(self, probe: Tensor) -> float:
-        """Swap in the fast layers. Returns the shortest text that bfloat16 may score."""
+    def _tune(self, probe: Tensor) -> None:
+        """Swap in the fast layers, and measure their rounding."""
         sample, stock_head, dtypes = probe[:2], self.model.get_output_embeddings(), self.device.dtypes
         expected = self.model(sample, use_cache=False).logits.log_softmax(-1)
         if self._head_is_linear(stock_head, sample, expected):
             self.head = CentredHead(stock_head, expected.exp().mean((0, 1)), self.device)
             self.model.set_output_embeddings(self.head)
         swap_linears(self.model, self.device)
+        if self.device.type == "cuda":
+            fuse_norms(self.model)
         if self.model.is_backend_compatible():  # others may test for the name "sdpa" in their own code
             use_block_attention(self.model, self.device)
 
@@ -74,9 +88,8 @@ class CausalLM:
         stock = expected[:, :-1].gather(-1, sample[:, 1:, None])[..., 0]
         if not (finest[: len(sample)] - stock).abs().mean() < (1e-3 if dtypes[-1] == torch.float32 else 0.2):
             raise ValueError("the tuned layers do not reproduce its logits")
-        if len(dtypes) == 1:
-            return 0 if dtypes[0] == torch.bfloat16 else math.inf
-        return tokens_to_keep_tolerance(self._log_probs(probe, torch.bfloat16) - finest)
+        if len(dtypes) > 1:
+            self.rounding = self._log_probs(probe, torch.bfloat16) - finest
 
     def _head_is_linear(self, head: nn.Module | None, sample: Tensor, expected: Tensor) -> bool:
         """Also refuses a model that looks ahead: it is run on a prefix, and must agree with the whole."""
@@ -97,7 +110,7 @@ class CausalLM:
 
     def _log_probs(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
         ids, rows = ids.to(self.device.type), []
-        for states, targets in zip(self.states(ids, dtype)[0][:, :-1], ids[:, 1:], strict=True):
+        for states, targets in zip(self.states(ids, dtype)[:, :-1], ids[:, 1:], strict=True):
             logits, exact = self.logits(states, targets, dtype)
             rows.append(Predictions(logits, targets, exact).log_prob)
         return torch.stack(rows).cpu()

@@ -30,9 +30,9 @@ class Prompt:
 
 class Continuer:
     def __init__(self, spec: Model, sampling: Sampling, settings: EngineSettings) -> None:
-        self.device, self.sampling = Device.choose(settings), sampling
+        self.device, self.sampling, self.tolerance = Device.choose(settings), sampling, settings.tolerance
         self.tokenizer = Tokenizer(spec.checkpoint)
-        self.lm = CausalLM(spec, self.tokenizer, self.device)
+        self.lm = CausalLM(spec, self.device)
         # The checkpoint's own defaults, such as a repetition penalty, would change the distribution.
         self.lm.model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self.tokenizer.padding)
         self.control = torch.tensor(sorted(self.tokenizer.special), dtype=torch.long, device=self.device.type)
@@ -55,7 +55,7 @@ class Continuer:
             chosen = draw(allowed, uniforms[:, so_far.shape[1] - width], self.sampling)
             return torch.zeros_like(logits).scatter_(1, chosen[:, None], 1.0)
 
-        with self.device.computing_in(self.lm.dtype_for(width + steps)):
+        with self.device.computing_in(self.lm.dtype_for(width + steps, self.tolerance)):
             output = self.lm.model.generate(
                 ids.to(self.device.type),
                 attention_mask=real.long().to(self.device.type),

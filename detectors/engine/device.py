@@ -41,7 +41,7 @@ class Device:
         }[settings.precision]
         _tune_memory()
         if cuda:
-            return cls("cuda", dtypes, settings.batch_tokens or 16_384, lanes=1)
+            return cls("cuda", dtypes, settings.batch_tokens or 16_384, lanes=2)  # one prepares while the other waits
         return cls("cpu", dtypes, settings.batch_tokens or 1024, lanes=torch.get_num_threads())
 
     def computing_in(self, dtype: torch.dtype) -> torch.autocast:

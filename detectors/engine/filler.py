@@ -12,6 +12,7 @@ from torch import Tensor
 from detectors.engine.attention import use_block_attention
 from detectors.engine.batching import by_length, pad, run_batched
 from detectors.engine.device import Device
+from detectors.engine.fusing import fuse_norms
 from detectors.engine.linear import swap_linears
 from detectors.engine.loading import load_weights
 from detectors.engine.sampling import draw
@@ -29,7 +30,8 @@ GAP_CONTEXT = 120  # tokens shown on each side of a gap
 # A passage is padded by its own length alone, so its arithmetic, and so its fills, are the same in any batch.
 LENGTH_STEP = 16
 # A decoding step takes one token a row, so it needs this many times the rows of an encoder batch to be efficient.
-DECODE_BUDGETS = {"cpu": 24, "cuda": 4}
+DECODE_BUDGET = 24
+GPU_CACHE_SHARE = 0.15  # of its memory, for one batch; an actor decodes two at once, beside the scorer's actor
 
 
 def sentinel_ids(tokenizer: Tokenizer) -> list[int]:
@@ -71,7 +73,8 @@ class Progress(Rows):
 class T5Filler:
     def __init__(self, spec: Model, sampling: Sampling, span_length: int, settings: EngineSettings) -> None:
         device = Device.choose(settings)
-        self.device = replace(device, dtypes=device.dtypes[:1])  # rounding moves a sample far less than sampling does
+        # Rounding moves a sample far less than sampling does. On a GPU one thread's launches are the limit already.
+        self.device = replace(device, dtypes=device.dtypes[:1], lanes=1 if device.type == "cuda" else device.lanes)
         self.sampling = sampling
         self.longest_fill, self.steps_a_gap = 4 * span_length + 4, 2 * span_length + 2
         self.tokenizer = Tokenizer(spec.checkpoint)
@@ -94,6 +97,8 @@ class T5Filler:
             )
         )
         swap_linears(self.model, self.device)
+        if device.type == "cuda":
+            fuse_norms(self.model)
         use_block_attention(self.model.encoder, self.device)
 
     def can_read(self, text: str) -> bool:
@@ -107,7 +112,11 @@ class T5Filler:
             for cloze in clozes
             for passage in self._passages([_near_gaps(next(pieces)) for _ in cloze.pieces], cloze.random)
         ]
-        budget = self.device.batch_tokens * DECODE_BUDGETS[self.device.type]
+        budget = self.device.batch_tokens * DECODE_BUDGET
+        if self.device.type == "cuda" and passages:
+            steps, tokens = max(len(each.uniforms) for each in passages), np.mean([*map(len, passages)])
+            room = GPU_CACHE_SHARE * torch.cuda.get_device_properties().total_memory
+            budget = min(budget, int(room / self.decoder.cache_bytes(steps) * tokens))
         filled = run_batched(self.device, self._decode, passages, budget, most_padding=0.5, repeatable=True)
         fills = iter(self.tokenizer.decode([fill for passage in filled for fill in passage]))
         return [[next(fills).strip() for _ in cloze.pieces[1:]] for cloze in clozes]

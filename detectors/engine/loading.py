@@ -89,12 +89,11 @@ def inspect(checkpoint: Checkpoint, kind: Kind) -> Model:
         flops = _flops(skeleton.encoder) + _DECODED_PER_TOKEN * (flops - _flops(skeleton.encoder))
     context = getattr(config.get_text_config(), "max_position_embeddings", None) or _UNSTATED_CONTEXT
     context = context if context > 0 else _ENCODER_CONTEXT  # XLNet states -1
-    if kind in (
-        "classifier",
-        "encoder",
-    ):  # RoBERTa counts two reserved positions, and its tokenizer may not state the limit
+    if kind in ("classifier", "encoder"):
+        # RoBERTa counts two reserved positions, and its tokenizer may not state the limit.
         context = min(context - 2 * ("roberta" in config.model_type), load_tokenizer(checkpoint).model_max_length)
-    return Model(checkpoint, skeleton.num_parameters(), flops, context, saved)
+    layers = getattr(config.get_text_config(), "num_hidden_layers", 1)
+    return Model(checkpoint, skeleton.num_parameters(), flops, context, layers, saved)
 
 
 def _is_kind(config: Any, kind: Kind) -> bool:

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-TOLERANCE = 0.01  # on the mean log-prob of a text
-SIGMAS = 4.0  # standard deviations of the rounding error that must fit in it
+SIGMAS = 4.0  # standard deviations of the rounding error that must fit in the tolerance
 
 PROBE_TOKENS = 24
 PROBE = (
@@ -23,16 +22,16 @@ PROBE = (
 )
 
 
-def tokens_to_keep_tolerance(errors: Tensor) -> float:
+def tokens_to_keep_tolerance(errors: Tensor, tolerance: float) -> float:
     """The shortest text whose mean log-prob keeps the tolerance, given errors by (text, position).
 
     Rounding errors average out. The first position, which has huge activations, errs most, and the mean over n tokens
     has the standard deviation sqrt(first + n * later) / n, with these two variances.
     """
     first, later = errors[:, 0].square().mean().item(), errors[:, 1:].square().mean().item()
-    if not errors[:, 1:].mean().abs() < TOLERANCE or not math.isfinite(first):  # a bias does not average out
+    if not errors[:, 1:].mean().abs() < tolerance or not math.isfinite(first):  # a bias does not average out
         return math.inf
-    allowed = (TOLERANCE / SIGMAS) ** 2
+    allowed = (tolerance / SIGMAS) ** 2
     return (later + math.sqrt(later**2 + 4 * allowed * first)) / (2 * allowed)
 
 

@@ -12,7 +12,8 @@ from detectors.engine.batching import pad, run_batched
 from detectors.engine.causal import CausalLM
 from detectors.engine.device import Device
 from detectors.engine.precision import independent_tokens
-from detectors.engine.statistics import Predictions
+from detectors.engine.resident import resident
+from detectors.engine.statistics import fastest_predictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
 from detectors.needs import COUNTS, Need, Statistic
@@ -53,11 +54,12 @@ class LocalScorer:
     """Models that share a vocabulary, so that statistics across them need no logits to leave the process."""
 
     def __init__(self, models: Sequence[Model], settings: EngineSettings) -> None:
-        self.device = Device.choose(settings)
+        self.device, self.tolerance = Device.choose(settings), settings.tolerance
         self.tokenizer = shared_tokenizer([model.checkpoint for model in models])
-        self.models = {model.checkpoint.name: CausalLM(model, self.tokenizer, self.device) for model in models}
+        self.models = {model.checkpoint.name: resident(CausalLM, model, self.device) for model in models}
         self.context = min(model.context for model in models)
         self.vocabulary = self.tokenizer.backend.get_vocab_size()
+        self.predictions = fastest_predictions(self.device.type)
 
     def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Any]:
         """A value a text for each need; NaN where a text has no token to predict."""
@@ -77,6 +79,8 @@ class LocalScorer:
                 np.concatenate([[], *(run[need] for run in runs)])[:stop]
                 for runs, stop in zip(readings, stops, strict=True)
             ]
+            if need.by_token:
+                return by_token
             if need.statistic == Statistic.TRACE:
                 return [np.stack(pair) for pair in zip(self.tokenizer.starts_after_first(texts), by_token, strict=True)]
             return np.array([values.mean() if len(values) else np.nan for values in by_token])
@@ -89,7 +93,7 @@ class LocalScorer:
         by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
         for text, ids in enumerate(encoded if needs else ()):
             tokens = independent_tokens(ids)
-            dtypes = tuple(self.models[name].dtype_for(tokens) for name in names)
+            dtypes = tuple(self.models[name].dtype_for(tokens, self.tolerance) for name in names)
             by_dtypes.setdefault(dtypes, []).extend(runs_of(text, ids, self.context))
         readings: list[list[Reading]] = [[] for _ in encoded]
         for dtypes, runs in by_dtypes.items():
@@ -108,18 +112,19 @@ class LocalScorer:
         positions = torch.tensor(np.concatenate(spans), device=ids.device)
 
         states, readings = {}, {}
+        by_token = [need for need in needs if need.statistic != Statistic.HIDDEN]
         for name, dtype in dtypes.items():
             probes = [need for need in needs if need.statistic == Statistic.HIDDEN and need.model == name]
-            last, *layers = self.models[name].states(ids[:, :width], dtype, [need.layer for need in probes])
-            states[name] = last[rows, positions]
-            for need, layer in zip(probes, layers, strict=True):
+            predicts = any(name in (need.model, need.reference) for need in by_token)
+            with self.models[name].taps.reading([need.layer for need in probes], then_stop=not predicts) as layers:
+                states[name] = self.models[name].states(ids[:, :width], dtype)[rows, positions]
+            for need in probes:
                 # Without the first position, whose huge activations would swamp the mean.
-                sums = [
-                    row[max(run.first - 1, 1) : len(run) - 1].float().sum(0)
-                    for row, run in zip(layer, runs, strict=True)
-                ]
-                readings[need] = list(torch.stack(sums).cpu().numpy())
-        if by_token := [need for need in needs if need not in readings]:
+                bounds = ids.new_tensor([[max(run.first - 1, 1), len(run) - 1] for run in runs])
+                columns = torch.arange(width, device=ids.device)
+                counted = (bounds[:, :1] <= columns) & (columns < bounds[:, 1:])
+                readings[need] = list((counted[:, None].float() @ layers[need.layer].float())[:, 0].cpu().numpy())
+        if by_token:
             targets = ids.roll(-1, dims=1)[rows, positions]
             values = torch.cat(list(self._statistics(states, targets, by_token, dtypes))).cpu().numpy()
             ends = np.cumsum([len(span) for span in spans])[:-1]
@@ -135,12 +140,12 @@ class LocalScorer:
         for start in range(0, len(targets), head_rows):
             chunk = slice(start, start + head_rows)
             logits = {
-                name: self.models[name].logits(states[name][chunk], targets[chunk], dtypes[name]) for name in dtypes
+                name: self.models[name].logits(states[name][chunk], targets[chunk], dtypes[name]) for name in states
             }
             for offset in range(0, len(targets[chunk]), block_rows):
                 block = slice(offset, offset + block_rows)
                 of = {
-                    name: Predictions(every[block], targets[chunk][block], exact[block])
+                    name: self.predictions(every[block], targets[chunk][block], exact[block])
                     for name, (every, exact) in logits.items()
                 }
                 yield torch.stack(

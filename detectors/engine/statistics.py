@@ -1,7 +1,8 @@
 """Token statistics from a block of logits. Nothing is sorted, and each is computed only if asked for."""
 
+import logging
 import math
-from functools import cached_property
+from functools import cache, cached_property
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ class Predictions:
         self.weights = self.bits.exp2()
         self.total = self.weights.sum(1)
         self.log_total = self.total.log()
-        self._moments: dict[int, _Moments] = {}
+        self._moments: dict[int, Moments] = {}
 
     @property
     def log_prob(self) -> Tensor:
@@ -32,10 +33,13 @@ class Predictions:
         # Summing floats is much faster than summing booleans, and exact for any vocabulary.
         return torch.gt(self.bits, self.target_bits, out=torch.empty_like(self.bits)).sum(1) + 1
 
-    def under(self, reference: "Predictions") -> "_Moments":
+    def under(self, reference: "Predictions") -> "Moments":
         if id(reference) not in self._moments:
-            self._moments[id(reference)] = _Moments(self.bits, reference.weights, reference.total)
+            self._moments[id(reference)] = self._moments_under(reference)
         return self._moments[id(reference)]
+
+    def _moments_under(self, reference: "Predictions") -> "Moments":
+        return Moments(self.bits, reference.weights, reference.total)
 
     def statistic(self, statistic: Statistic, reference: "Predictions") -> Tensor:
         match statistic:
@@ -54,7 +58,7 @@ class Predictions:
         raise ValueError(f"{statistic} is not a token statistic")
 
 
-class _Moments:
+class Moments:
     """Mean and variance of each row of `values` under unnormalised `weights`."""
 
     def __init__(self, values: Tensor, weights: Tensor, total: Tensor) -> None:
@@ -66,3 +70,18 @@ class _Moments:
     @cached_property
     def variance(self) -> Tensor:
         return (self.weighted.mul_(self.values).sum(1) / self.total - self.mean.square()).clamp(min=0)
+
+
+@cache
+def fastest_predictions(device_type: str) -> type[Predictions]:
+    if device_type != "cuda":
+        return Predictions
+    try:
+        from detectors.engine.statistics_kernel import FusedPredictions
+
+        zeros = torch.zeros(1, 2, device=device_type)
+        FusedPredictions(zeros, zeros[:, 0].long(), zeros[:, 0])
+    except Exception as error:  # Triton needs a C compiler and Python's headers, and fails in many ways without
+        logging.getLogger("curvescan").warning("Token statistics run without Triton, and more slowly: %s", error)
+        return Predictions
+    return FusedPredictions

@@ -65,6 +65,10 @@ class T5Decoder:
             biases.append(attention.compute_bias(steps, steps) if attention.has_relative_attention_bias else biases[-1])
         return [bias.contiguous() for bias in biases]
 
+    def cache_bytes(self, steps: int) -> int:
+        """Of one row."""
+        return steps * len(self.cross_keys) * 2 * self.heads * self.head_size * self.past_dtype.itemsize
+
     def start(self, encoded: Tensor, real: Tensor, steps: int) -> Cache:
         bias = torch.zeros_like(real, dtype=self.dtype).masked_fill_(~real, -torch.inf)[:, None]
         shape = (len(encoded), steps, len(self.cross_keys), 2, self.heads, self.head_size)

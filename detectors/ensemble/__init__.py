@@ -1,1 +1,1 @@
-"""The stacking ensemble: members that give features, a linear head on each, and a logistic regression on top."""
+"""The stacking ensemble: members that give features, a head on each, and a logistic regression on top."""

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,26 +12,47 @@ import safetensors.numpy
 from scipy.special import expit
 
 from detectors.ensemble.heads import Head
-from detectors.ensemble.members import Matrix
 from detectors.errors import InputError, first_line
 from detectors.needs import Floats
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS = "ensemble.json", "weights.safetensors"
-_TOP = "(top)"
+LONE_LEEWAY = 2.0  # in log-odds
+_HIDDEN = "(hidden) "
+
+
+@dataclass(frozen=True)
+class Tier:
+    """Members of about one cost. Its top reads their log-odds and those of all earlier tiers."""
+
+    name: str
+    members: tuple[str, ...]
+    band: tuple[float, float]  # in a cascade, a passage with a score inside it goes on to the next tier
+    slope: float  # by which the band rises with the log of the passages in a document
+    reached: float  # by this share of the human passages of the fit
+
+    def is_uncertain(self, scores: Floats, passages: np.ndarray) -> np.ndarray:
+        """Of passages, each with the number of them in its document.
+
+        In a long document a passage must score higher to matter (see `detectors.runs`), so the band is higher. A short
+        one is cheap to finish and has no second chance, so its band reaches lower.
+        """
+        (low, high), shifted = self.band, scores - self.slope * np.log(passages)
+        return (low - LONE_LEEWAY / passages**2 < shifted) & (shifted < high)
 
 
 @dataclass(frozen=True)
 class Stack:
+    tiers: tuple[Tier, ...]  # cheapest first
     heads: dict[str, Head]  # by member
-    top: Head
-    stacks_probabilities: bool  # whether the top reads the heads' probabilities, or their logits
+    tops: tuple[Head, ...]  # by tier
+    stacks_probabilities: bool  # whether a top reads the heads' probabilities, or their log-odds
 
-    def member_logits(self, matrices: Sequence[Matrix]) -> Floats:
-        return np.column_stack([head.logits(each) for head, each in zip(self.heads.values(), matrices, strict=True)])
+    def members_up_to(self, tier: int) -> list[str]:
+        return [name for each in self.tiers[: tier + 1] for name in each.members]
 
-    def logits(self, matrices: Sequence[Matrix]) -> Floats:
-        return self.top.logits(top_features(self.member_logits(matrices), self.stacks_probabilities))
+    def tier_logits(self, tier: int, member_logits: Floats) -> Floats:
+        return self.tops[tier].logits(top_features(member_logits, self.stacks_probabilities))
 
 
 def top_features(member_logits: Floats, as_probabilities: bool) -> Floats:
@@ -43,22 +64,30 @@ class FittedEnsemble:
     stack: Stack
     settings: dict[str, Any]  # those that its features depend on
     revisions: dict[str, str]  # of its hub models
+    passage_words: int  # 0 if it reads whole texts as they are
+    languages: list[str]  # that it was fitted on
 
     def files(self) -> dict[str, bytes]:
         """By name, in the order to write them. The description holds a digest of the weights."""
-        heads = self.stack.heads | {_TOP: self.stack.top}
-        weights = safetensors.numpy.save({name: np.append(head.weights, head.bias) for name, head in heads.items()})
+        heads = self.stack.heads | {f"(top {tier})": top for tier, top in enumerate(self.stack.tops)}
+        tensors = {name: np.append(head.weights, head.bias) for name, head in heads.items()}
+        tensors |= {_HIDDEN + name: head.hidden for name, head in heads.items() if head.hidden is not None}
+        weights = safetensors.numpy.save(
+            {name: np.ascontiguousarray(each, np.float32) for name, each in tensors.items()}
+        )
         description = {
             "format_version": FORMAT_VERSION,
-            "members": list(self.stack.heads),
+            "tiers": list(map(asdict, self.stack.tiers)),
             "stacks_probabilities": self.stack.stacks_probabilities,
             "settings": self.settings,
             "revisions": self.revisions,
+            "passage_words": self.passage_words,
+            "languages": self.languages,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
         }
         return {WEIGHTS: weights, DESCRIPTION: json.dumps(description, indent=2).encode() + b"\n"}
 
-    @property
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha1(self.files()[DESCRIPTION]).hexdigest()
 
@@ -67,13 +96,23 @@ class FittedEnsemble:
         path = Path(folder).expanduser()
         try:
             description, weights = json.loads((path / DESCRIPTION).read_bytes()), (path / WEIGHTS).read_bytes()
-            if description["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"it was written by a newer curvescan (format {description['format_version']})")
+            if description["format_version"] != FORMAT_VERSION:
+                raise ValueError(
+                    f"it has format {description['format_version']}, and this curvescan reads {FORMAT_VERSION}"
+                )
             if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
                 raise ValueError(f"{WEIGHTS} is damaged, or belongs to another fit")
-            heads = {name: Head(row[:-1], float(row[-1])) for name, row in safetensors.numpy.load(weights).items()}
-            members = {name: heads[name] for name in description["members"]}
-            stack = Stack(members, heads[_TOP], description["stacks_probabilities"])
-            return cls(stack, description["settings"], description["revisions"])
+            tensors = safetensors.numpy.load(weights)
+            heads = {
+                name: Head(row[:-1].astype(np.float64), float(row[-1]), tensors.get(_HIDDEN + name))
+                for name, row in tensors.items()
+                if not name.startswith(_HIDDEN)
+            }
+            tiers = tuple(
+                Tier(**tier | {key: tuple(tier[key]) for key in ("members", "band")}) for tier in description["tiers"]
+            )
+            tops = tuple(heads.pop(f"(top {tier})") for tier in range(len(tiers)))
+            stack = Stack(tiers, heads, tops, description["stacks_probabilities"])
+            return cls(stack, *(description[key] for key in ("settings", "revisions", "passage_words", "languages")))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"--ensemble {folder} is not a usable output of `fit`: {first_line(error)}") from error

@@ -1,4 +1,4 @@
-"""Linear heads, and the two ways to train one."""
+"""Heads, which turn features into log-odds, and the ways to train one."""
 
 from dataclasses import dataclass
 
@@ -9,23 +9,37 @@ from scipy.special import expit
 from detectors.ensemble.members import Matrix
 from detectors.needs import Floats
 
-Labelled = tuple[Matrix, np.ndarray]  # features, and whether each row is machine text
+# Features, whether each row is machine text, and the rows' weights; without them both classes weigh alike.
+Labelled = tuple[Matrix, np.ndarray, Floats | None]
 
 
 @dataclass(frozen=True)
 class Head:
     weights: Floats
     bias: float
+    hidden: np.ndarray | None = None  # a layer of rectified units before the weights; its last row is their bias
+
+    @property
+    def width(self) -> int:
+        return len(self.weights) if self.hidden is None else len(self.hidden) - 1
 
     def logits(self, features: Matrix) -> Floats:
+        if self.hidden is not None:
+            features = np.maximum(features.astype(np.float64) @ self.hidden[:-1] + self.hidden[-1], 0)
         return features @ self.weights + self.bias
 
-    def loss(self, features: Matrix, is_machine: np.ndarray) -> float:
-        return float(np.logaddexp(0, np.where(is_machine, -1, 1) * self.logits(features)).mean())
+    def loss(self, features: Matrix, is_machine: np.ndarray, weight: Floats | None) -> float:
+        return float(np.average(np.logaddexp(0, np.where(is_machine, -1, 1) * self.logits(features)), weights=weight))
 
 
 # After each epoch or iteration: the loss on each of the watched sets.
 Curve = list[list[float]]
+
+
+def balanced(*keys: np.ndarray) -> Floats:
+    """Weights under which every combination of the keys counts alike."""
+    _, cells, sizes = np.unique(np.column_stack(keys), axis=0, return_inverse=True, return_counts=True)
+    return len(cells) / len(sizes) / sizes[cells]
 
 
 def train_by_adamw(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:
@@ -34,7 +48,7 @@ def train_by_adamw(data: Labelled, watched: list[Labelled], seed: int) -> tuple[
     The softmax's two rows get opposite gradients, so from a zero start it is a logistic unit with twice one row.
     """
     rate, decay, batch, epochs, beta1, beta2 = 1e-3, 0.01, 128, 300, 0.9, 0.999
-    (features, is_machine), random = data, np.random.default_rng(seed)
+    (features, is_machine, _), random = data, np.random.default_rng(seed)
     row, mean, square = np.zeros((3, features.shape[1] + 1), np.float32)
     step, curve = 0, []
     for _ in range(epochs):
@@ -53,14 +67,14 @@ def train_by_adamw(data: Labelled, watched: list[Labelled], seed: int) -> tuple[
 
 
 def train_by_lbfgs(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:
-    """Logistic regression with both classes weighted alike, on standardised features unless they are sparse."""
-    features, is_machine = data
-    centre, scale, penalty = np.zeros(features.shape[1]), np.ones(features.shape[1]), 0.05
+    """Logistic regression on standardised features unless they are sparse."""
+    features, is_machine, weight = data
+    centre, scale, penalty = np.zeros(features.shape[1]), np.ones(features.shape[1]), 0.1
     if isinstance(features, np.ndarray):
         # The prior gives the logit a standard deviation of about 3, however many features there are.
         centre, scale, penalty = features.mean(0), features.std(0) + 1e-6, features.shape[1] / 10
         features = (features.astype(np.float64) - centre) / scale
-    weight = np.where(is_machine, 0.5 / is_machine.mean(), 0.5 / (~is_machine).mean())
+    weight = balanced(is_machine) if weight is None else weight / weight.mean()
 
     def objective(parameters: Floats) -> tuple[float, Floats]:
         weights = parameters[:-1]
@@ -83,3 +97,36 @@ def train_by_lbfgs(data: Labelled, watched: list[Labelled], seed: int) -> tuple[
         options={"maxiter": 200, "ftol": 1e-6},
     )
     return head_of(found.x), curve
+
+
+def train_by_shape(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:
+    """Small networks on a vector, and logistic regression on n-grams or on a single score.
+
+    Machine text is of several kinds: a chat model's is likelier than a person's, and one sampled hot is less so. No
+    plane divides them all from human text.
+    """
+    from sklearn.neural_network import MLPClassifier
+
+    features, is_machine, weight = data
+    rows, width = features.shape
+    if width == 1 or not isinstance(features, np.ndarray):
+        return train_by_lbfgs(data, watched, seed)
+    networks, units, batch, steps = 4, 48, min(200, rows), 800
+    centre, scale = features.mean(0), features.std(0) + 1e-6
+    standardised, weight = (features - centre) / scale, balanced(is_machine) if weight is None else weight
+    bag = [
+        MLPClassifier(units, alpha=width / 500, batch_size=batch, learning_rate_init=0.003, random_state=random)
+        for random in (np.random.RandomState([seed % 2**32, each]) for each in range(networks))
+    ]
+    curve = []
+    for _ in range(min(-(-steps * batch // rows), 100)):
+        for network in bag:
+            network.partial_fit(standardised, is_machine, sample_weight=weight, classes=[False, True])
+        # The mean of their log-odds is one wider network.
+        first = np.hstack([network.coefs_[0] for network in bag]) / scale[:, None]
+        biases = np.concatenate([network.intercepts_[0] for network in bag]) - centre @ first
+        second = np.concatenate([network.coefs_[1][:, 0] for network in bag]) / networks
+        bias = np.mean([network.intercepts_[1][0] for network in bag])
+        head = Head(second, float(bias), np.vstack([first, biases]))
+        curve.append([head.loss(*each) for each in watched])
+    return head, curve

@@ -10,13 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
+from detectors.ensemble import token_features
+from detectors.errors import InputError
+from detectors.methods import DETECTORS
 from detectors.methods.base import Detector, evaluate
+from detectors.methods.detectgpt import Discrepancy
 from detectors.needs import Floats, Need, Statistic
 from detectors.ngrams import BUCKETS, NGRAM_MODEL
+from detectors.score_columns import score_columns
+from detectors.settings import Settings
 from detectors.stages.base import feature
 
 Matrix: TypeAlias = np.ndarray | csr_array
-_QUANTILES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,12 @@ class Member(ABC):
     type: ClassVar[pa.DataType] = pa.list_(pa.float32())
 
     @property
+    def slug(self) -> str:
+        return re.sub(r"[^a-z0-9]+", "_", self.name.lower()).strip("_")
+
+    @property
     def column(self) -> str:
-        return "feature_" + re.sub(r"[^a-z0-9]+", "_", self.name.lower()).strip("_")
+        return f"vector_{self.slug}"
 
     @abstractmethod
     def needs(self) -> tuple[Need, ...]: ...
@@ -54,23 +63,18 @@ class ScoreMember(Member):
 
 @dataclass(frozen=True)
 class TokenStatistics(Member):
-    """The means that the zero-shot detectors use, and how the log-probs are spread and ordered. Not the length."""
+    """How the tokens' log-probs, ranks and entropies are spread, under one model or a pair. Not the length."""
 
     model: str
+    reference: str | None
 
     def needs(self) -> tuple[Need, ...]:
-        statistics = (Statistic.TRACE, Statistic.LOG_PROB, Statistic.LOG_RANK, Statistic.ENTROPY, Statistic.VARIANCE)
-        return tuple(Need(statistic, self.model) for statistic in statistics)
+        return token_features.needs(self.model, self.reference)
 
     def features(self, table: pa.Table) -> pa.Array:
-        trace, *means = self.needs()
-        shapes = np.full((len(table), len(_QUANTILES) + 3), np.nan)
-        for row, windows in enumerate(table[trace.column].to_pylist()):
-            log_probs = np.array([value for flat in windows for value in flat[len(flat) // 2 :]])
-            if len(log_probs) > 1:
-                scatter = log_probs.std(), np.abs(np.diff(log_probs)).mean(), (log_probs > -0.1).mean()
-                shapes[row] = *np.quantile(log_probs, _QUANTILES), *scatter
-        return _rows(np.column_stack([*(feature(table, need) for need in means), shapes]))
+        columns = [table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()]
+        rows = (token_features.summarise(*tokens) for tokens in zip(*columns, strict=True))
+        return pa.array(rows, self.type, size=len(table))
 
 
 @dataclass(frozen=True)
@@ -100,8 +104,31 @@ class Ngrams(Member):
 
     def matrix(self, features: pa.Array) -> Matrix:
         counts = pc.list_value_length(features).to_numpy()
-        values = np.repeat(counts**-0.5, counts)  # rows of unit length
-        return csr_array((values, features.flatten().to_numpy(), [0, *counts.cumsum()]), shape=(len(features), BUCKETS))
+        values = np.repeat(np.maximum(counts, 1) ** -0.5, counts)  # rows of unit length
+        return csr_array(
+            (values, features.flatten().to_numpy(), np.append(0, counts.cumsum())), shape=(len(features), BUCKETS)
+        )
+
+
+def member_named(name: str, settings: Settings) -> Member:
+    kind, _, detail = name.partition(":")
+    scorer = settings.scorer[0]
+    if kind == "encoder" and detail:
+        return Probe(name, Need(Statistic.SUMMARY, detail))
+    if kind == "hidden" and detail.isdecimal() and int(detail):
+        return Probe(name, Need(Statistic.HIDDEN, scorer, layer=int(detail)))
+    if name == "tokens":
+        return TokenStatistics(name, scorer, settings.reference)
+    if name == "ngrams":
+        return Ngrams(name)
+    if name == Discrepancy.name:
+        return ScoreMember(name, Discrepancy(scorer))
+    if name in DETECTORS:
+        return ScoreMember(name, score_columns(name, settings, {})[0].detectors[0])
+    raise InputError(
+        f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, ngrams, hidden:LAYER or "
+        "encoder:MODEL."
+    )
 
 
 def _rows(matrix: Floats) -> pa.Array:

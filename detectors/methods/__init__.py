@@ -6,7 +6,6 @@ from detectors.methods.binoculars import Binoculars
 from detectors.methods.classifier import Classifier
 from detectors.methods.detectgpt import DetectGPT
 from detectors.methods.detectllm import LRR, NPR
-from detectors.methods.ensemble import Ensemble
 from detectors.methods.fast_detectgpt import FastDetectGPT
 
 _ALL: tuple[type[Detector], ...] = (
@@ -20,6 +19,5 @@ _ALL: tuple[type[Detector], ...] = (
     FastDetectGPT,
     Binoculars,
     Classifier,
-    Ensemble,
 )
 DETECTORS = {detector.name: detector for detector in _ALL}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -12,13 +13,14 @@ from detectors.needs import Floats, Need
 
 Transform = Callable[[pa.Table], pa.Table]
 
-# Working columns start with a dot. The last stage drops them.
+# Working columns start with a dot. The output has none.
 TEXT = ".text"  # the input
 STATUS = ".status"  # null until something goes wrong
 WINDOWS = ".windows"  # list<string>; empty for a text that cannot be scored
 COVERAGE = ".coverage"
 REWRITES = ".rewrites"  # list<list<string>>: rewrite, then window
 CUTS = ".cuts"  # likewise, with the `Cuts` of each window; only for adaptive K
+PASSAGES = ".passages"  # list<struct>: for each document, a table of its passages that stages can work on
 UNCERTAIN = ".uncertain"  # the gate's answer
 
 
@@ -41,6 +43,20 @@ class Stage(ABC):
     def flops_per_token(self) -> float:
         """The arithmetic that it spends on the average token of input."""
         return 0.0
+
+
+@dataclass(frozen=True)
+class Finish(Stage):
+    """Drops the working columns, and puts those of the schema in order after the caller's own."""
+
+    schema: pa.Schema
+
+    def load(self) -> Transform:
+        return self._finish
+
+    def _finish(self, table: pa.Table) -> pa.Table:
+        carried = [name for name in table.column_names if not name.startswith(".") and name not in self.schema.names]
+        return table.select([*carried, *self.schema.names]).cast(pa.schema([*map(table.field, carried), *self.schema]))
 
 
 def load_all(stages: Sequence[Stage]) -> Transform:

@@ -21,7 +21,7 @@ def measure_originals(instrument: Instrument, table: pa.Table, needs: list[Need]
     documents = table[WINDOWS].to_pylist()
     values, predicted = _pooled(instrument, documents, needs)
     for need in needs:
-        table = table.append_column(need.column, _as_column(need.statistic, values[need]))
+        table = table.append_column(need.column, _as_column(need, values[need]))
     reasons = [
         "endpoint_rejected" if np.isnan(count) else "too_short" if windows and not count else None
         for windows, count in zip(documents, predicted, strict=True)
@@ -63,12 +63,12 @@ def measure_rewrites(instrument: Instrument, table: pa.Table, needs: list[Need])
     return with_reasons(table, ["endpoint_rejected" if failed else None for failed in rejected])
 
 
-def _as_column(statistic: Statistic, values: Any) -> pa.Array:
-    if statistic == Statistic.TRACE:
+def _as_column(need: Need, values: Any) -> pa.Array:
+    if need.statistic == Statistic.TRACE:
         return pa.array([[trace.ravel() for trace in windows] for windows in values], pa.list_(pa.list_(pa.float64())))
-    if statistic == Statistic.NGRAMS:
-        return pa.array([np.unique(np.concatenate(each)) if each else None for each in values], pa.list_(pa.int32()))
-    if statistic in VECTORS:
+    if need.by_token:
+        return pa.array([np.concatenate([[], *windows]) for windows in values], pa.list_(pa.float64()))
+    if need.statistic in VECTORS:
         rows = values.astype(np.float32)
         return pa.array([row if np.isfinite(row).all() else None for row in rows], pa.list_(pa.float32()))
     return pa.array(values)
@@ -89,7 +89,7 @@ def _pooled(instrument: Instrument, documents: list[list[str]], needs: list[Need
         return totals
 
     def pool(need: Need) -> Any:
-        if need.statistic in (Statistic.TRACE, Statistic.NGRAMS):
+        if need.statistic == Statistic.TRACE or need.by_token:
             return [[measured[need][unique[window]] for window in document] for document in documents]
         if need.statistic in COUNTS:
             return total(measured[need])

@@ -1,4 +1,4 @@
-"""The last stage: joins the features into scores, and drops the working columns."""
+"""Ends a measurement: joins the features into scores, and drops the working columns."""
 
 from dataclasses import dataclass
 
@@ -6,10 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detectors.ensemble.members import Member
 from detectors.methods.base import Detector, evaluate
 from detectors.needs import Need
-from detectors.stages.base import COVERAGE, REWRITES, STATUS, Stage, Transform, feature, with_reasons
+from detectors.stages.base import COVERAGE, PASSAGES, REWRITES, STATUS, Stage, Transform, feature, with_reasons
 
 
 @dataclass(frozen=True)
@@ -27,16 +26,16 @@ class Join(Stage):
     length: Need
     rewrites: bool
     kept: tuple[tuple[str, Need], ...]  # statistics of the rewrites to write out, with the rewrites themselves
-    written: tuple[Member, ...]  # whose features are written out
+    vectors: tuple[tuple[str, pa.DataType], ...]  # columns that wait under a working name
 
     @property
     def schema(self) -> pa.Schema:
-        """The columns that the whole pipeline adds."""
+        """The columns that the measurement adds."""
         fields = [("status", pa.string()), ("n_tokens", pa.int64()), ("coverage", pa.float64())]
         fields += [(column.name, pa.float64()) for column in self.scores]
         fields += [("perturbations", pa.int32())] * self.rewrites
         fields += [("rewrites", pa.list_(pa.large_string()))] * bool(self.kept)
-        fields += [(member.column, member.type) for member in self.written]
+        fields += self.vectors
         return pa.schema(fields + [(name, pa.list_(pa.float64())) for name, _ in self.kept])
 
     def load(self) -> Transform:
@@ -53,10 +52,10 @@ class Join(Stage):
             if column.required:
                 reason = column.detectors[0].undefined
                 table = with_reasons(table, [reason if missing else None for missing in np.isnan(scores)])
-        for member in self.written:
-            output[member.column] = table[f".{member.column}"]
+        for name, _ in self.vectors:
+            output[name] = table[f".{name}"]
             table = with_reasons(
-                table, [None if valid else Detector.undefined for valid in output[member.column].is_valid().to_pylist()]
+                table, [None if valid else Detector.undefined for valid in output[name].is_valid().to_pylist()]
             )
         output["status"] = table[STATUS].fill_null("ok")
         output["n_tokens"] = pa.array(np.nan_to_num(feature(table, self.length)))
@@ -67,7 +66,7 @@ class Join(Stage):
             texts = [["".join(windows) for windows in rewrites] for rewrites in table[REWRITES].to_pylist()]
             output["rewrites"] = pa.array(texts, pa.list_(pa.large_string()))
 
-        result = table.select([name for name in table.column_names if not name.startswith(".")])
+        result = table.select([name for name in table.column_names if not name.startswith(".") or name == PASSAGES])
         for field in self.schema:
             result = result.append_column(field, output[field.name].cast(field.type))
         return result

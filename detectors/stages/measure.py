@@ -6,12 +6,13 @@ from functools import partial
 from typing import ClassVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from detectors.hub import Model
-from detectors.needs import Need
-from detectors.ngrams import NgramHasher
+from detectors.needs import COUNTS, Need, Statistic
+from detectors.ngrams import hash_ngrams
 from detectors.settings import EngineSettings
-from detectors.stages.base import Stage, Transform
+from detectors.stages.base import WINDOWS, Stage, Transform
 from detectors.stages.features import Instrument, measure_originals, measure_rewrites
 
 
@@ -26,12 +27,14 @@ class Measure(Stage):
     def instrument(self) -> Instrument: ...
 
     def flops_per_token(self) -> float:
-        def reads(model: Model, of_rewrites: bool) -> bool:
-            asked = (need for need in self.needs if need.of_rewrites == of_rewrites)
-            return any(model.checkpoint.name in (need.model, need.reference) for need in asked)
+        def passes(model: Model, of_rewrites: bool) -> float:
+            """A probe alone stops at its layer."""
+            asked = (need for need in self.needs if need.of_rewrites == of_rewrites and need.statistic not in COUNTS)
+            own = (need for need in asked if model.checkpoint.name in (need.model, need.reference))
+            return max((need.layer / model.layers or 1 for need in own), default=0)
 
         return sum(
-            model.flops_per_token * (reads(model, False) + reads(model, True) * self.rewrites)
+            model.flops_per_token * (passes(model, False) + passes(model, True) * self.rewrites)
             for model in self.models()
         )
 
@@ -106,8 +109,17 @@ class Encode(Measure):
 
 
 @dataclass(frozen=True)
-class HashNgrams(Measure):
-    pool = None
+class HashNgrams(Stage):
+    needs: tuple[Need, ...]
 
-    def instrument(self) -> Instrument:
-        return NgramHasher()
+    def load(self) -> Transform:
+        return self._hash
+
+    def _hash(self, table: pa.Table) -> pa.Table:
+        buckets, tokens = hash_ngrams(pc.binary_join(table[WINDOWS], pa.scalar(" ", pa.large_string())))
+        buckets = pa.ListArray.from_arrays(buckets.offsets, buckets.values, mask=pa.array(tokens == 0))
+        for need in self.needs:
+            table = table.append_column(
+                need.column, buckets if need.statistic == Statistic.NGRAMS else pa.array(tokens)
+            )
+        return table

@@ -1,13 +1,14 @@
-"""The first stage: decodes each text and cuts it into windows."""
+"""Starts a measurement: decodes each text and cuts it into windows."""
 
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from detectors.hub import Checkpoint
-from detectors.normalising import normalise
 from detectors.stages.base import COVERAGE, STATUS, TEXT, WINDOWS, Stage, Transform
 from detectors.windows import Windowing, estimated_token_starts
+
+LARGEST_TEXT_BYTES = 32_000_000
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,6 @@ class Split(Stage):
     tokenizer: Checkpoint | None  # None for a remote model
     window_tokens: int
     max_windows: int
-    normalise: bool
 
     def load(self) -> Transform:
         if self.tokenizer is None:
@@ -28,7 +28,7 @@ class Split(Stage):
 
         def split(table: pa.Table) -> pa.Table:
             # As bytes, since Parquet does not promise that a string column is valid UTF-8.
-            decoded = [decode(raw, self.normalise) for raw in table[TEXT].cast(pa.large_binary()).to_pylist()]
+            decoded = [decode(raw) for raw in table[TEXT].cast(pa.large_binary()).to_pylist()]
             windows = [[] if reason else windowing.split(text) for text, reason in decoded]
             coverage = [
                 sum(map(len, kept)) / max(len(text), 1) for kept, (text, _) in zip(windows, decoded, strict=True)
@@ -43,13 +43,14 @@ class Split(Stage):
         return split
 
 
-def decode(raw: bytes | None, normalised: bool = False) -> tuple[str, str | None]:
+def decode(raw: bytes | None) -> tuple[str, str | None]:
     """A text, and the reason why it cannot be scored, if there is one."""
     if raw is None:
         return "", "null_text"
+    if len(raw) > LARGEST_TEXT_BYTES:
+        return "", "too_large"
     try:
         text = raw.decode()
     except UnicodeDecodeError:
         return "", "invalid_utf8"
-    text = normalise(text) if normalised else text
-    return text, None if text.strip() else "empty_text"
+    return text, None if text and not text.isspace() else "empty_text"

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +12,22 @@ import typer
 from detectors.errors import CurvescanError, InputError
 from detectors.settings import DEFAULTS, Settings
 from jobs.cli.options import with_options
-from jobs.cli.tables import print_forecast, print_line, print_summary, print_table
+from jobs.cli.submit import submit
+from jobs.cli.tables import print_audit, print_forecast, print_line, print_passages, print_summary, print_table
 from jobs.cli.terminal import Terminal
-from jobs.config import EXPERIMENTS, ExperimentConfig, FitConfig, GenerateConfig, JobConfig
+from jobs.config import (
+    EXPERIMENTS,
+    CalibrateConfig,
+    ExperimentConfig,
+    FilterConfig,
+    FitConfig,
+    GenerateConfig,
+    JobConfig,
+    ReportConfig,
+)
 
-FAILED, BAD_INPUT = 1, 2
+FAILED, BAD_INPUT, ALERT = 1, 2, 3
+_OF_VERDICTS = {"ensemble", "features", "vectors", "tiers", "calibration", "fpr", "max_passages"}
 
 app = typer.Typer(
     help="Find machine-generated text in corpora.",
@@ -24,26 +36,45 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 Inputs = Annotated[
-    list[str] | None, typer.Argument(metavar="INPUT", help="Parquet files, folders or patterns.", show_default=False)
+    list[str] | None,
+    typer.Argument(metavar="INPUT", help="Files, folders or patterns, here or in s3://.", show_default=False),
 ]
+ScanFolder = Annotated[str, typer.Argument(metavar="DIR", help="The output folder of a scan or an audit.")]
 
 
 @app.command()
-@with_options(JobConfig)
+@with_options(JobConfig, without={"max_share"})
 def scan(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
     """Score a corpus on Ray. A rerun skips what is already scored."""
     import jobs
 
-    config = JobConfig.of(inputs or None, None, options)
+    _run_job(jobs.scan, JobConfig.of(inputs or None, None, options))
+
+
+@app.command()
+@with_options(JobConfig)
+def audit(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
+    """Scan what is new, compare it with earlier runs, and exit with 3 on an alert."""
+    import jobs
+
+    _run_job(jobs.audit, JobConfig.of(inputs or None, None, options), alerting=True)
+
+
+def _run_job(job: Callable[..., dict[str, Any]], config: JobConfig, alerting: bool = False) -> None:
+    from jobs import IncompleteScan
+
     try:
-        result = jobs.scan(config, reporter=Terminal())
-    except jobs.IncompleteScan as error:
-        print_summary(error.summary, config.output)
-        raise
+        result, failure = job(config, reporter=Terminal()), None
+    except IncompleteScan as error:
+        result, failure = error.summary, error
     if config.dry_run:
-        print_forecast(result)
-    else:
-        print_summary(result, config.output)
+        return print_forecast(result)
+    print_summary(result, config.output)
+    if alerting:
+        print_audit(result["audit"])
+    if failure:
+        Terminal().error(str(failure))
+    raise typer.Exit(ALERT if alerting and result["audit"]["alerts"] else FAILED if failure else 0)
 
 
 @app.command()
@@ -77,25 +108,62 @@ def score(
     named += [(name, _read_text(name, encoding)) for name in files or ([] if text else ["-"])]
     from detectors import Scanner
 
-    rows = Scanner(settings).score([given for _, given in named]).to_pylist()
+    scanner = Scanner(settings)
+    rows = scanner.score([given for _, given in named]).to_pylist()
     if as_json:
         for (name, _), row in zip(named, rows, strict=True):
             print(json.dumps({"source": name} | row))
         return
-    shown = [column for column, value in rows[0].items() if not isinstance(value, list)]
+    for (name, given), row in zip(named, rows, strict=True):
+        print_passages(name, given, row.get("spans") or [])
+    shown = [field.name for field in scanner.schema if not field.type.num_fields]
     print_table(["", *(name for name, _ in named)], ([column, *(row[column] for row in rows)] for column in shown))
-    print_line("Higher scores mean machine. They are not calibrated: compare them with those of known human text.")
+    if scanner.judge:
+        print_line(
+            f"At most {scanner.judge.fpr:.2%} of human texts should be flagged. A verdict is not proof about a person."
+        )
+    else:
+        print_line("Higher scores mean machine. For verdicts, see `curvescan calibrate`.")
 
 
 @app.command()
-def report(
-    output: Annotated[Path, typer.Argument(metavar="DIR", help="The output folder of a scan.")],
-    group_by: Annotated[str, typer.Option(metavar="A,B", help="Stored columns by which to slice the summary.")] = "",
-) -> None:
-    """Rebuild the summary from stored scores. Loads no model."""
+@with_options(ReportConfig)
+def report(scan_folder: ScanFolder, *, options: dict[str, Any]) -> None:
+    """Rebuild the summary and report.html from stored scores, at any false-positive rate. Loads no model."""
     import jobs
 
-    print_summary(jobs.report(output, tuple(filter(None, map(str.strip, group_by.split(","))))), output)
+    print_summary(jobs.report(scan_folder, **options), scan_folder)
+
+
+@app.command("filter")
+@with_options(FilterConfig)
+def filter_corpus(scan_folder: ScanFolder, *, options: dict[str, Any]) -> None:
+    """Write a scanned corpus again, without its flagged documents or with only them. Loads no model."""
+    import jobs
+
+    counts = jobs.filter_corpus(scan_folder, **options)
+    print_line("Of {rows:,} rows, {flagged:,} are flagged and {unknown:,} unknown.".format(**counts))
+    print_line(f"Wrote {counts['written']:,} rows to {options['output']}")
+
+
+@app.command()
+@with_options(CalibrateConfig, without={"calibration", "vectors", "keep", "keep_rewrites"})
+def calibrate(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
+    """Set thresholds at a false-positive rate, from human text. Machine text, if labelled, is optional."""
+    import jobs
+
+    config = CalibrateConfig.of(inputs or None, None, options)
+    result = jobs.calibrate(config, reporter=Terminal())
+    print_table(("from words", f"{result['score']} above"), result["thresholds"].items())
+    print_line(
+        f"For --fpr {result['fpr']:g}, from {result['human_texts']:,} human texts in {', '.join(result['languages'])}."
+    )
+    if result["tpr"] is not None:
+        print_line(f"They catch {result['tpr']:.0%} of {result['machine_texts']:,} machine texts.")
+    print_line(f"Use it with --calibration {config.output}")
+
+
+app.command(no_args_is_help=True)(submit)
 
 
 @app.command()
@@ -111,7 +179,7 @@ def generate(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
 
 
 @app.command()
-@with_options(ExperimentConfig, without={"keep", "keep_rewrites", "overwrite", "ensemble", "features"})
+@with_options(ExperimentConfig, without={"keep", "keep_rewrites", "overwrite", *_OF_VERDICTS})
 def experiment(
     name: Annotated[str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(EXPERIMENTS)}.")],
     inputs: Inputs = None,
@@ -129,18 +197,7 @@ def experiment(
 
 @app.command()
 @with_options(
-    FitConfig,
-    without={
-        "preset",
-        "detectors",
-        "ensemble",
-        "features",
-        "normalise",
-        "endpoint",
-        "api_key_env",
-        "keep",
-        "keep_rewrites",
-    },
+    FitConfig, without={"preset", "detectors", "endpoint", "api_key_env", "keep", "keep_rewrites", *_OF_VERDICTS}
 )
 def fit(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
     """Train a stacking ensemble on labelled text, for `scan --ensemble`."""
@@ -153,8 +210,8 @@ def fit(inputs: Inputs = None, *, options: dict[str, Any]) -> None:
         ("member", "accuracy", "AUROC", "95% interval"),
         ([name, *map(each.get, keys)] for name, each in result["test"].items()),
     )
-    print_line("Rows: " + ", ".join(f"{count:,} {part}" for part, count in result["rows"].items()) + ".")
-    print_line("The test rows are like the training rows. Other sources and generators will score lower.")
+    print_line("Passages: " + ", ".join(f"{count:,} {part}" for part, count in result["rows"].items()) + ".")
+    print_line("The test passages are like those fitted on. Other sources and generators will score lower.")
     print_line(f"The ensemble and loss.png are in {config.output}")
 
 
@@ -163,7 +220,7 @@ def _read_text(name: str, encoding: str) -> str:
         Terminal().note("Paste the text, then press Ctrl-D on a line of its own.")
     try:
         with open(sys.stdin.fileno() if name == "-" else name, encoding=encoding, closefd=name != "-") as file:
-            return file.read().strip()
+            return file.read().rstrip()
     except OSError as error:
         raise InputError(f"Cannot read {name}: {error.strerror}.") from error
     except (UnicodeError, LookupError) as error:

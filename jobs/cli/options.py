@@ -31,6 +31,7 @@ def with_options(kind: type[Options], without: Collection[str] = ()) -> Callable
         config = _parameter("config", Path | None, typer.Option(None, help="YAML file of these options."))
         generated = [_parameter(spec.name, _annotation(spec.type), _option(spec)) for spec in specs]
         run.__signature__ = inspect.Signature([*own, config, *generated])  # type: ignore[attr-defined]
+        run.kind = kind  # type: ignore[attr-defined]
         run.__name__, run.__doc__, run.__annotations__ = command.__name__, command.__doc__, {}
         return run
 

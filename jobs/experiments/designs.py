@@ -96,7 +96,7 @@ def length(lab: Lab) -> Rows:
     for case in lab.cases():
         scored = lab.scored(case)
         for name, rows in length_bins(scored.table["n_tokens"].to_numpy()).items():
-            part = Scored(scored.table.filter(rows), scored.request, scored.perturbations)
+            part = Scored(scored.table.filter(rows), scored.measurement, scored.perturbations)
             yield from _each_detector(lab, case, part, tokens=name)
 
 

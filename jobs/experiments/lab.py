@@ -11,12 +11,14 @@ import pyarrow as pa
 
 from detectors.errors import InputError
 from detectors.hub import Checkpoint
+from detectors.measurement import Measurement
 from detectors.methods.base import evaluate
 from detectors.needs import Floats, Need
 from detectors.request import Request
 from detectors.score_columns import scorer_suffixes
 from detectors.settings import RANDOM_FILLER
 from detectors.stages.base import ragged_to_matrix
+from jobs.columns import list_corpus
 from jobs.config import Corpus, ExperimentConfig, GenerateConfig, Generation, JobConfig, shared_options
 from jobs.execution import as_curvescan_errors
 from jobs.generating import generate
@@ -24,8 +26,6 @@ from jobs.labels import MACHINE
 from jobs.output import OutputFolder, digest
 from jobs.reporter import Reporter
 from jobs.scanning import scan
-from jobs.summary import read_scores
-from rayutils.files import list_inputs
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Scored:
     """The labelled rows of a stored scan, which may hold more rewrites than the `perturbations` asked for."""
 
     table: pa.Table
-    request: Request
+    measurement: Measurement
     perturbations: int
 
     @property
@@ -51,7 +51,7 @@ class Scored:
 
     def scores(self, column: str, perturbations: int | None = None) -> Floats:
         """A score column. One that rests on rewrites is worked out from the first so many of those stored."""
-        detectors = next(each.detectors for each in self.request.join.scores if each.name == column)
+        detectors = next(each.detectors for each in self.measurement.join.scores if each.name == column)
         if not any(need.of_rewrites for need in detectors[0].needs()):
             return self.table[column].to_numpy()
         count = perturbations or self.perturbations
@@ -60,7 +60,7 @@ class Scored:
         )
 
     def _feature(self, need: Need, count: int) -> Floats:
-        name = f"{need.statistic}{scorer_suffixes(self.request.settings.scorer).get(need.model, '')}"
+        name = f"{need.statistic}{scorer_suffixes(self.measurement.settings.scorer).get(need.model, '')}"
         if need.of_rewrites:
             return ragged_to_matrix(self.table[f"rewrite_{name}"].to_pylist())[:, :count]
         return self.table[f"score_{name}"].to_numpy() * (1 if need.statistic == "log_prob" else -1)
@@ -68,9 +68,11 @@ class Scored:
 
 class Lab:
     def __init__(self, config: ExperimentConfig, reporter: Reporter) -> None:
-        self.config, self.reporter, self.folder = config, reporter, Path(config.output).expanduser()
+        self.config, self.reporter, self.folder = config, reporter, config.local_output()
         with as_curvescan_errors():
-            listings = {dataset: list_inputs([dataset], self.folder) for dataset in config.inputs}
+            listings = {
+                dataset: list_corpus(replace(config, inputs=(dataset,)), self.folder) for dataset in config.inputs
+            }
         self._versions = {name: [(file.path, file.version) for file in each.files] for name, each in listings.items()}
         # A wrong name is found now, and not after an hour of the cases before it.
         zero_shot = [name for name in config.detectors if name != "classifier"]
@@ -112,10 +114,10 @@ class Lab:
         count = min((count for count in finished if count >= wanted), default=wanted)
         folder = self.folder / "scans" / f"{stem}{count}"
         scan(config, folder, perturbations=count, reporter=self.reporter)
-        table = read_scores(OutputFolder(folder)).to_table()
+        table = OutputFolder(folder).read_scores()
         if "label" not in table.column_names:
             raise InputError(f"{case.dataset} has no labels, which --as-is needs.")
-        return Scored(table.filter(table["label"].is_valid()), Request.of(config), wanted)
+        return Scored(table.filter(table["label"].is_valid()), Measurement.of(config.resolved()), wanted)
 
     def _corpus(self, case: Case, changes: dict[str, Any]) -> Path:
         options: dict[str, Any] = (

@@ -1,16 +1,24 @@
 """The members' features, the trainers and the stack."""
 
+import itertools
+import re
+
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import transformers
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn.linear_model import LogisticRegression
 from tokenizers import processors
 
-from detectors import InputError, Scanner
-from detectors.ensemble.fitted import WEIGHTS, FittedEnsemble, Stack
-from detectors.ensemble.heads import Head, train_by_adamw, train_by_lbfgs
-from detectors.ensemble.training import RECIPES, deal, fit_stack
+from detectors import InputError, Scanner, Settings
+from detectors.ensemble.examples import examples_of
+from detectors.ensemble.heads import train_by_adamw, train_by_lbfgs
+from detectors.ensemble.members import member_named
+from detectors.ensemble.training import RECIPES, Examples, deal, fit_stack, tiers_of
+from detectors.ngrams import hash_ngrams
 from tests.support import models
 from tests.support.models import TEXTS
 
@@ -20,7 +28,7 @@ SIGNAL = RANDOM.normal(size=(600, 3)) + IS_MACHINE[:, None] * [1.5, 0.5, 0]
 
 
 def features(texts, member, **options):
-    table = Scanner(features=member, precision="float32", **options).score(texts)
+    table = Scanner(vectors=member, precision="float32", **options).score(texts)
     return table[table.column_names[-1]].to_pylist()
 
 
@@ -50,17 +58,43 @@ def test_a_hidden_feature_is_the_mean_of_a_layer(scorer):
         features(TEXTS, "hidden:3", scorer=scorer)
 
 
-def test_token_features_start_with_the_baselines(scorer):
-    expected = models.plain_scores(scorer, TEXTS[0])
-    got = features(TEXTS[0], "tokens", scorer=scorer)[0]
-    assert got[:3] == pytest.approx([expected["log_prob"], -expected["log_rank"], expected["entropy"]], rel=1e-3)
+def test_token_features_start_with_the_baselines(scorer, other_scorer):
+    log_probs, ids = models.plain_log_probs(scorer, TEXTS[0])
+    rows, own = log_probs[1:-1], log_probs[1:-1].gather(1, ids[2:, None])
+    expected = [own.mean(), ((rows > own).sum(1) + 1).log().mean(), -(rows.exp() * rows).sum(1).mean()]
+    alone, short = features([TEXTS[0], "So"], "tokens", scorer=scorer)
+    assert (alone[:3], short) == (pytest.approx([value.item() for value in expected], rel=1e-3), None)
+    paired = features(TEXTS[0], "tokens", scorer=other_scorer, reference=scorer)[0]
+    assert paired[: len(alone)] == pytest.approx(alone, abs=1e-3)
+    assert len(paired) > len(alone)
 
 
-def test_ngrams_are_words_and_pairs_and_formatting_can_be_normalised_away():
-    plain, formatted = 'He said "no" twice', "He\n\nsa\u200bid\u00a0\u201cno\u201d  twice "
-    assert features(["to be or to be", None], "ngrams")[1] is None
-    assert len(features("to be or to be", "ngrams")[0]) == 6
-    assert features(formatted, "ngrams", normalise=True) == features(plain, "ngrams") != features(formatted, "ngrams")
+@given(st.lists(st.text("abcXY .,é", max_size=40), max_size=5))
+def test_ngrams_are_the_words_and_pairs_of_each_text_alone(texts):
+    buckets, counts = hash_ngrams(pa.array(texts, pa.string()))
+    for text, own, count in zip(texts, buckets.to_pylist(), counts, strict=True):
+        tokens = re.findall(r"\w+|[^\w\s]", text.lower())
+        assert (count, len(own)) == (len(tokens), len({*tokens, *itertools.pairwise(tokens)}))
+        assert own == hash_ngrams(pa.array([text.replace("X", "x")]))[0][0].as_py()
+
+
+def test_examples_lose_the_shortcuts_of_collected_data():
+    body = " ".join(TEXTS)
+    examples = examples_of(f"Sure! Here is the rewritten text:\n\n**{body}**\n", True, 120, seed=0)
+    assert len(examples) == min(round(len(body.split()) / 120), 3)
+    assert not any(mark in example for example in examples for mark in ("Sure", "\n", "*"))
+    assert not examples_of("I'm sorry, but I cannot help with that.", True, 120, seed=0)
+    assert not examples_of(TEXTS[0], False, 120, seed=0)[0].endswith(TEXTS[0][-20:])
+
+
+def test_members_fall_into_tiers_by_cost():
+    names = ["detectgpt", "hidden:9", "hidden:2", "tokens", "ngrams", "encoder:any"]
+    assert tiers_of([member_named(name, Settings(scorer="any")) for name in names]) == {
+        "screen": ("ngrams",),
+        "probe": ("hidden:2", "encoder:any"),
+        "scorer": ("hidden:9", "tokens"),
+        "rewrites": ("detectgpt",),
+    }
 
 
 def test_adamw_is_torchs_on_a_two_way_softmax():
@@ -73,7 +107,7 @@ def test_adamw_is_torchs_on_a_two_way_softmax():
         optimiser.zero_grad()
         torch.nn.functional.cross_entropy(layer(torch.tensor(inputs)), torch.tensor(labels).long()).backward()
         optimiser.step()
-    head, curve = train_by_adamw((inputs, labels), [(inputs, labels)], seed=0)
+    head, curve = train_by_adamw((inputs, labels, None), [(inputs, labels, None)], seed=0)
     np.testing.assert_allclose(head.weights, (layer.weight[1] - layer.weight[0]).detach(), atol=1e-3)
     assert len(curve) == 300
     assert curve[-1] < curve[0]
@@ -82,7 +116,7 @@ def test_adamw_is_torchs_on_a_two_way_softmax():
 def test_lbfgs_is_scikit_learns_balanced_logistic_regression():
     standardised = (SIGNAL - SIGNAL.mean(0)) / SIGNAL.std(0)
     expected = LogisticRegression(C=10 / 3, class_weight="balanced").fit(standardised, IS_MACHINE)
-    head, _ = train_by_lbfgs((SIGNAL * 50 + 7, IS_MACHINE), [], seed=0)
+    head, _ = train_by_lbfgs((SIGNAL * 50 + 7, IS_MACHINE, None), [], seed=0)
     np.testing.assert_allclose(head.logits(SIGNAL * 50 + 7), expected.decision_function(standardised), atol=0.02)
 
 
@@ -98,39 +132,10 @@ def test_the_top_distrusts_a_member_that_only_memorises():
     noise = np.random.default_rng(1).normal(size=(300, 400))
     matrices = {"signal": SIGNAL[twins], "noise": noise[twins]}
     fitted, leaky = (
-        fit_stack(matrices, IS_MACHINE[twins], each, RECIPES["stack"], 0) for each in (twins, np.arange(600))
+        fit_stack({"probe": list(matrices)}, matrices, Examples(IS_MACHINE[twins], each, each * 0), RECIPES["stack"], 0)
+        for each in (twins, np.arange(600))
     )
     assert fitted.curves["noise"][-1][0] < fitted.curves["signal"][-1][0]  # on its training rows it looks the better
-    assert fitted.stack.top.weights[1] < 0.2 * fitted.stack.top.weights[0]
-    assert leaky.stack.top.weights[1] > 0.2 * leaky.stack.top.weights[0]
+    assert fitted.stack.tops[0].weights[1] < 0.2 * fitted.stack.tops[0].weights[0]
+    assert leaky.stack.tops[0].weights[1] > 0.2 * leaky.stack.tops[0].weights[0]
     assert fitted.rows == {"training": 480, "validation": 60, "test": 60}
-
-
-def test_a_saved_ensemble_scores_refuses_other_settings_and_notices_damage(tmp_path, scorer, other_scorer, filler):
-    stack = Stack(
-        {"log_prob": Head(np.array([2.0]), 1.0), "discrepancy": Head(np.array([3.0]), 0.0)},
-        Head(np.array([0.1, 1.0]), 0.5),
-        False,
-    )
-    settings = {"scorer": [scorer], "filler": filler, "perturbations": 2}
-    for name, content in FittedEnsemble(stack, settings, {}).files().items():
-        (tmp_path / name).write_bytes(content)
-
-    scanner = Scanner(ensemble=tmp_path, detectors="ensemble,log_prob,detectgpt", features="all")
-    good, short, null = scanner.score([TEXTS[0], "Too short", None]).to_pylist()
-    logit = 0.1 * (2 * good["score_log_prob"] + 1) + 3 * good["discrepancy"] + 0.5
-    assert good["score_ensemble"] == pytest.approx(1 / (1 + np.exp(-logit)), rel=1e-4)
-    assert good["feature_discrepancy"] == pytest.approx([good["discrepancy"]], rel=1e-4)
-    assert [(row["status"], row["score_ensemble"]) for row in (short, null)] == [
-        ("too_short_to_mask", None),
-        ("null_text", None),
-    ]
-    assert scanner.score([None])["status"].to_pylist() == ["null_text"]
-
-    with pytest.raises(InputError, match="was fitted with --scorer"):
-        Scanner(ensemble=tmp_path, scorer=other_scorer)
-    with pytest.raises(InputError, match="go together"):
-        Scanner(detectors="ensemble")
-    (tmp_path / WEIGHTS).write_bytes(b"other")
-    with pytest.raises(InputError, match="damaged"):
-        Scanner(ensemble=tmp_path)

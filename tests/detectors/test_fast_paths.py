@@ -1,6 +1,7 @@
 """Every tuned route against the stock model in float32."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import transformers
@@ -8,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detectors import Scanner
-from detectors.engine import linear
+from detectors.engine import fusing, linear
 from detectors.engine.batching import by_length, pad, run_batched
 from detectors.engine.device import Device
 from detectors.engine.filler import T5Filler
@@ -67,8 +68,10 @@ def test_a_start_token_is_added_where_the_tokenizer_adds_one(tmp_path):
 
 def test_noisier_models_need_longer_texts_for_bfloat16():
     noise = torch.randn(8, 24, generator=torch.Generator().manual_seed(0))
-    assert tokens_to_keep_tolerance(noise * 0.002) < 5 < 40 < tokens_to_keep_tolerance(noise * 0.02) < 100
-    assert tokens_to_keep_tolerance(noise * 0.002 + 0.02) == tokens_to_keep_tolerance(noise * np.nan) == np.inf
+    assert tokens_to_keep_tolerance(noise * 0.002, 0.01) < 5 < 40 < tokens_to_keep_tolerance(noise * 0.02, 0.01) < 100
+    assert (
+        tokens_to_keep_tolerance(noise * 0.002 + 0.02, 0.01) == tokens_to_keep_tolerance(noise * np.nan, 0.01) == np.inf
+    )
 
 
 @pytest.mark.parametrize("precision, tolerance", [("float32", 1e-4), ("bfloat16", 0.05)])
@@ -86,7 +89,7 @@ def test_t5_steps_give_the_stock_logits(tmp_path, architecture, options, precisi
     ]
     ids, real = pad([passage.ids for passage in passages], filler.device)
     written = ids[:, :12]
-    stock = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder).to(ids.device)
+    stock = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, attn_implementation="eager").to(ids.device)
     expected = stock(ids, real, decoder_input_ids=written).logits
 
     with filler.device.computing_in(filler.device.dtypes[0]):
@@ -143,3 +146,27 @@ def test_overflow_predicts_each_token_once(length, context):
     runs = list(runs_of(0, list(range(length)), context))
     assert [id for run in runs for id in run.ids[run.first :]] == list(range(1, length))
     assert all(len(run) <= context and run.first >= 1 for run in runs)
+
+
+@pytest.mark.parametrize("architecture, fused", [("llama", True), ("gemma", False)])
+@torch.no_grad()
+def test_fused_norms_change_nothing(tmp_path, architecture, fused):
+    model = transformers.AutoModelForCausalLM.from_pretrained(models.causal(tmp_path, architecture))
+    ids = torch.arange(40)[None]
+    expected = model(ids).logits
+    fusing.fuse_norms(model)
+    assert ("forward" in vars(model.model.norm)) == fused
+    torch.testing.assert_close(model(ids).logits, expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_the_kernel_and_compiled_blocks_agree_with_float32_on_the_cpu(scorer, other_scorer, monkeypatch):
+    monkeypatch.setattr(fusing, "COMPILE_AFTER_TOKENS", 0)
+    options = {"detectors": [*SINGLE, "binoculars"], "scorer": scorer, "reference": other_scorer}
+    expected = Scanner(device="cpu", precision="float32", **options).score(TEXTS * 2).to_pandas()
+    for precision, tolerance in (("float32", 1e-3), ("bfloat16", 0.05)):
+        scanner = Scanner(precision=precision, **options)
+        pd.testing.assert_frame_equal(scanner.score(TEXTS * 2).to_pandas(), expected, rtol=tolerance, atol=tolerance)
+    instrument = scanner.stages[1].instrument()
+    assert instrument.predictions.__name__ == "FusedPredictions"
+    assert all(model.compiler.compiled and not model.compiler.failed for model in instrument.models.values())

@@ -245,7 +245,7 @@ def test_wrong_options_are_refused(options, message):
 
 
 def test_the_paper_preset_yields_to_other_options():
-    settings = Settings(preset="paper", scorer="mine")
+    settings = Settings(preset="paper", scorer="mine").resolved()
     assert (settings.filler, settings.perturbations, settings.scorer) == ("google-t5/t5-3b", 100, ("mine",))
 
 

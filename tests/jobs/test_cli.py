@@ -7,27 +7,10 @@ import sys
 
 import pytest
 
-from jobs.cli import main
 from tests.support import models
 from tests.support.corpora import labelled, run, scores, write
 from tests.support.models import TEXTS
 from tests.support.server import KEY, MODEL
-
-
-@pytest.fixture
-def curvescan(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in a folder with a corpus. Gives its exit code, output and errors."""
-    write(tmp_path / "in/a.parquet", labelled(8))
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["curvescan", *map(str, arguments)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exit, monkeypatch.context() as inside:
-            inside.chdir(tmp_path)
-            main()
-        return exit.value.code, *capsys.readouterr()
-
-    return call
 
 
 def test_help_imports_no_heavy_library():
@@ -51,6 +34,13 @@ def test_help_imports_no_heavy_library():
         ("scan in -o out --scorer SCORER --gpus 64", "asks for 64 GPU(s), but this machine has"),
         ("scan in -o out --scorer SCORER --gpus 0 --scorer-actors 999", "999 scorer actors"),
         ("scan in -o out --config missing.yaml", "could not be read"),
+        ("scan gs://bucket/in -o out", "gs:// is not supported"),
+        ("scan s3://key:secret@bucket/in -o out", "takes no keys"),
+        ("scan in -o out --encoding klingon", "--encoding klingon is unknown"),
+        ("audit in -o out --scorer SCORER", "An audit needs verdicts"),
+        ("calibrate in -o out", "at least 299 human texts, and the input has 8 rows"),
+        ("filter in -o out", "not the output folder of a scan"),
+        ("submit --address http://127.0.0.1:1 -- scan in -o /out", "in is a path on this machine"),
         ("report in", "not the output folder of a scan"),
         ("score missing.txt", "Cannot read missing.txt"),
         ("score in/a.parquet", "Name its encoding"),
@@ -117,6 +107,7 @@ def test_the_demo_tells_gpt2_from_pythons_documentation(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["status"] == {"ok": 8}
     assert list(summary["throughput"]["pool_busy_seconds"]) == ["filler", "scorer"]
+    assert {"discrepancy", "feature_ngrams", "verdict"} <= {*scores(tmp_path)}
     assert summary["metrics"]["fast_detectgpt"]["auroc"] > 0.9
 
 

@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,16 +12,9 @@ import psutil
 import pytest
 
 from tests.support.corpora import COMMAND, labelled, run, scores, write
+from tests.support.waiting import until
 
 ROWS = 60
-
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.02)
-    return value
 
 
 def alive(processes):

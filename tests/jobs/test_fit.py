@@ -29,7 +29,7 @@ def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer)
     write(tmp_path / "new.parquet", corpus(10, seed=1))
     model, options = tmp_path / "model", {"scorer": scorer}
     result = fit(tmp_path / "train.parquet", model, members="fast_detectgpt,tokens,hidden:1,ngrams", **options)
-    assert list(result["test"]) == ["fast_detectgpt", "hidden:1", "ngrams", "tokens", "ensemble"]
+    assert list(result["test"]) == ["ngrams", "hidden:1", "fast_detectgpt", "tokens", "ensemble"]
     assert result["test"]["ensemble"]["accuracy"] == 1
     assert list(result["rows"].values())[-1] == 2
     assert (model / "loss.png").read_bytes().startswith(b"\x89PNG")
@@ -37,8 +37,8 @@ def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer)
     summary = scan(tmp_path / "new.parquet", tmp_path / "out", ensemble=model, features="all")
     assert summary["metrics"]["ensemble"]["auroc"] == 1
     table = scores(tmp_path / "out")
-    assert ((table.score_ensemble > 0.5) == (table.label == "machine")).all()
-    assert len(table.feature_hidden_1[0]) == 32
+    assert ((table.score_ensemble > 0) == (table.label == "machine")).all()
+    assert ((table.feature_ngrams > 0) == (table.label == "machine")).all()
 
     cached = {path: path.stat().st_mtime_ns for path in (tmp_path / "model-features").rglob("*.parquet")}
     with pytest.raises(InputError, match="--overwrite"):

@@ -30,7 +30,17 @@ def test_the_job_gives_what_the_scanner_gives(tmp_path, scorer, other_scorer, fi
     summary = scan(JobConfig(inputs=tmp_path / "in", output=tmp_path / "out", group_by="site", **options))
 
     written, expected = scores(tmp_path / "out"), Scanner(**options).score(corpus["text"]).to_pandas()
-    assert list(written) == ["id", "source_file", "source_row", "label", "site", *expected]
+    assert list(written) == [
+        "id",
+        "source_file",
+        "source_row",
+        "label",
+        "site",
+        *expected,
+        "n_chars",
+        "n_words",
+        "detected_language",
+    ]
     pd.testing.assert_frame_equal(written[list(expected)], expected, atol=1e-3)
     assert summary == json.loads((tmp_path / "out/summary.json").read_text())
     assert (summary["rows"], summary["rows_scored"], summary["complete"]) == (12, 12, True)
@@ -51,7 +61,7 @@ def test_the_job_gives_what_the_scanner_gives(tmp_path, scorer, other_scorer, fi
             assert metrics[detector]["auroc"] == pytest.approx(
                 roc_auc_score(known.label == "machine", known[f"score_{detector}"])
             )
-    assert sum(each["rows"] for each in summary["by_length"].values()) == 11
+    assert sum(each["rows"] for each in summary["by_length"].values()) == 10
     assert report(tmp_path / "out") == summary | {"rows_scored": 0}
 
 

@@ -12,7 +12,7 @@ from rayutils.errors import Failed
 from rayutils.hardware import Hardware
 from rayutils.pools import Demand, Pool, size_pools
 from rayutils.session import session
-from rayutils.units import Source
+from rayutils.units import Load, Source
 
 ONE = Pool("only", 1, 1, 0.5, 0)
 
@@ -24,7 +24,7 @@ def ray_with_a_gpu():
 
 
 def source(units):
-    return [Source(units, lambda: (pa.table({"n": [n]}) for n in range(units)))]
+    return [Source(units, lambda: (Load(pa.table({"n": [n]}), {}) for n in range(units)))]
 
 
 def test_two_pools_in_separate_processes_share_one_gpu():
@@ -56,7 +56,6 @@ def test_a_fast_pool_stays_a_few_units_ahead(tmp_path):
     [
         (lambda: int("no model"), "invalid literal .* 'no model'"),
         (lambda: lambda table: 1 / 0, "division by zero"),
-        (lambda: lambda table: os._exit(1), "An actor died"),
     ],
 )
 def test_a_lasting_fault_ends_the_run_with_its_cause(load, message):
@@ -81,3 +80,16 @@ def test_a_job_says_what_it_waits_for_and_goes_on_when_it_comes(monkeypatch):
         == 2
     )
     assert said[0].startswith("Waiting for the cluster: a scorer actor needs 1 CPU and 1 GPU")
+
+
+def test_a_row_that_kills_its_actor_is_isolated_and_its_neighbours_are_done():
+    def double(table):
+        if 13 in table["n"].to_pylist():
+            os._exit(1)
+        return table.append_column("twice", pa.array([2 * n for n in table["n"].to_pylist()]))
+
+    sources = [Source(4, lambda: (Load(pa.table({"n": range(n, n + 5)}), {}) for n in range(0, 20, 5)))]
+    results = list(pipeline.stream(sources, [(ONE, lambda: double)], print))
+    assert [row["n"][0].as_py() for result in results for row in result.lost] == [13]
+    done = pa.concat_tables(result.table for result in results)
+    assert sorted(done["twice"].to_pylist()) == [2 * n for n in range(20) if n != 13]

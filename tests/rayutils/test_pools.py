@@ -51,7 +51,7 @@ def test_a_plan_that_cannot_fit_is_refused_with_the_numbers(demands, hardware, o
 def test_only_a_cluster_may_be_asked_for_more_than_it_has():
     with pytest.raises(Refused, match=r"asks for 1 GPU\(s\), but this machine has 0"):
         Hardware((2,), 0, GB).limited_to(None, 1)
-    assert Hardware((4,), 0).limited_to(10, 3) == Hardware((4, 4, 2), 3)
+    assert Hardware((4,), 0).limited_to(10, 3) == Hardware((4,), 1)  # what is there, and a GPU to wait for
 
 
 @given(

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -34,3 +35,20 @@ def scores(output):
 
 def run(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+
+
+def words_of(label, count, random):
+    """English-looking text. The two classes draw their words from different texts, with some of each other's."""
+    own, other = (TEXTS[1], TEXTS[2]) if label == "human" else (TEXTS[2], TEXTS[1])
+    return " ".join(random.choice(own.split() * 3 + other.split(), count))
+
+
+def mixture(humans, machines, seed, words=80):
+    random, labels = np.random.default_rng(seed), ["human"] * humans + ["machine"] * machines
+    sites = {"human": "https://www.Town.example/news?id=", "machine": "http://farm.example:8080/"}
+    return {
+        "id": [f"{seed}-{row}" for row in range(len(labels))],
+        "text": [words_of(label, words, random) for label in labels],
+        "url": [f"{sites[label]}{row}" for row, label in enumerate(labels)],
+        "truth": labels,
+    }

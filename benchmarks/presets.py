@@ -1,0 +1,65 @@
+"""Times the presets against the published Binoculars procedure, on a corpus that is 90% human web pages.
+
+python -m benchmarks.presets [--pages FILE] [--machine FILE] [--count N]
+"""
+
+import argparse
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.contenders import Scores
+from benchmarks.published import PublishedBinoculars
+from benchmarks.timing import in_fresh_process, time_contender, time_scan
+from benchmarks.workloads import texts_of
+from detectors.ensemble.cascade import BUILT_IN
+from detectors.ensemble.fitted import FittedEnsemble
+
+
+def published() -> Scores:
+    settings = FittedEnsemble.load(str(BUILT_IN)).settings
+    binoculars = PublishedBinoculars(settings["scorer"][0], settings["reference"])
+    return lambda texts: list(map(binoculars.score, texts))
+
+
+def curvescan(**options: str) -> Scores:
+    from detectors import Scanner
+
+    scanner = Scanner(**options)
+    return lambda texts: scanner.score(texts)["score_ensemble"].to_pylist()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pages", type=Path, help="a Parquet file of human web pages")
+    parser.add_argument("--machine", type=Path, help="a Parquet file of machine texts")
+    parser.add_argument("--count", type=int, default=500)
+    options = parser.parse_args()
+    count = options.count
+    corpus = texts_of("pages", options.pages, count * 9 // 10) + texts_of("paragraphs", options.machine, count // 10)
+    corpus = [corpus[index] for index in np.random.default_rng(0).permutation(len(corpus))]
+    print(f"Words a document: mean {np.mean([len(text.split()) for text in corpus]):.0f}\n")
+    print("| engine | documents | documents/s | x published |\n|---|--:|--:|--:|")
+    rates = []
+
+    def show(name: str, documents: int, seconds: float) -> None:
+        rates.append(documents / seconds)
+        print(f"| {name} | {documents:,} | {rates[-1]:,.2f} | {rates[-1] / rates[0]:,.1f} |", flush=True)
+
+    for name, load, texts in [
+        ("published Binoculars", published, corpus[: count // 12]),
+        ("`balanced`, `Scanner`", partial(curvescan, preset="balanced"), corpus),
+        ("`--tiers all`, `Scanner`", partial(curvescan, tiers="all"), corpus[: count // 12]),
+        ("`full`, `Scanner`", partial(curvescan, preset="full"), corpus[: count // 100]),
+        ("`screen`, `Scanner`, on one core", partial(curvescan, preset="screen"), corpus * 10),
+    ]:
+        (timed,) = in_fresh_process(time_contender, load, texts_of("paragraphs", None, 2), [texts])
+        show(name, len(texts), timed.seconds)
+    for preset, texts in (("balanced", corpus), ("screen", corpus * 100)):
+        timed, startup = in_fresh_process(time_scan, {"preset": preset}, texts)
+        show(f"`{preset}`, `scan`, after {startup:.0f} s to start and stop", len(texts), timed.seconds)
+
+
+if __name__ == "__main__":
+    main()

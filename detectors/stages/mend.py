@@ -1,0 +1,48 @@
+"""Mends typos in English before a language model reads it. Each would otherwise count as a very human surprise."""
+
+import functools
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from detectors.hub import Checkpoint
+from detectors.stages.base import TEXT, Stage, Transform, with_column
+
+_LOWER_CASE_WORD = re.compile(r"(?<![^ (\"-])[a-z]{4,20}(?![^ ,.;:!?)\"-])")  # names and code are left alone
+LEAST_COUNT = 200  # in the dictionary, of a word that may be put in
+
+
+@dataclass(frozen=True)
+class Mend(Stage):
+    """An unknown word that occurs once becomes the commonest word that is a single slip away, if there is one."""
+
+    reader: Checkpoint  # whose vocabulary knows the newer words that a dictionary lacks
+
+    def load(self) -> Transform:
+        from spellchecker import SpellChecker
+
+        from detectors.engine.tokens import Tokenizer
+
+        checker = SpellChecker(distance=1)
+        counts = checker.word_frequency.dictionary
+        known = {*counts, *Tokenizer(self.reader).whole_words()}
+
+        @functools.lru_cache(maxsize=100_000)
+        def nearest(word: str) -> str:
+            count, best = max((counts.get(each, 0), each) for each in checker.edit_distance_1(word))
+            return best if count >= LEAST_COUNT else word
+
+        def mended(found: re.Match[str]) -> str:
+            word = found[0]
+            return (
+                word
+                if word in known or word.removesuffix("s") in known or found.string.count(word) > 1
+                else nearest(word)
+            )
+
+        def mend(table: pa.Table) -> pa.Table:
+            texts = [text and _LOWER_CASE_WORD.sub(mended, text) for text in table[TEXT].to_pylist()]
+            return with_column(table, TEXT, pa.array(texts, pa.large_string()))
+
+        return mend

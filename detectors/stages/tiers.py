@@ -1,0 +1,127 @@
+"""An ensemble's cascade. Each tier measures the passages that are still open, as if they were documents.
+
+A passage has `start`, `end`, `text` and `fault`; and once a tier has seen it, its `score`, that `tier`, its `tokens`,
+and the log-odds of each member.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from detectors.calibration import LEAST_WORDS
+from detectors.ensemble.fitted import FittedEnsemble, Stack
+from detectors.ensemble.members import Member
+from detectors.errors import CurvescanError
+from detectors.hub import Model
+from detectors.stages.base import PASSAGES, TEXT, Stage, Transform, with_column
+
+_OPEN = "open"
+
+
+def member_column(name: str) -> str:
+    return f"member:{name}"
+
+
+def passages_of(table: pa.Table) -> tuple[pa.Table, np.ndarray]:
+    """All the passages as one table, and the row at which each document's begin, with one more for the end."""
+    nested = table[PASSAGES].combine_chunks()
+    offsets = nested.offsets.to_numpy()
+    return pa.Table.from_struct_array(nested.flatten()), offsets - offsets[0]
+
+
+def on_passages(transform: Callable[[pa.Table], pa.Table], table: pa.Table) -> pa.Table:
+    passages, offsets = passages_of(table)
+    changed = transform(passages)
+    rows = pa.StructArray.from_arrays([column.combine_chunks() for column in changed.columns], changed.column_names)
+    return with_column(table, PASSAGES, pa.ListArray.from_arrays(offsets, rows))
+
+
+@dataclass(frozen=True)
+class OnPassages(Stage):
+    inner: Stage
+    share: float  # of the passages, expected to be open
+
+    @property
+    def pool(self) -> str | None:  # type: ignore[override]
+        return self.inner.pool
+
+    def models(self) -> tuple[Model, ...]:
+        return self.inner.models()
+
+    def weight_bytes(self, precision: str, on_gpu: bool) -> float:
+        return self.inner.weight_bytes(precision, on_gpu)
+
+    def flops_per_token(self) -> float:
+        return self.share * self.inner.flops_per_token()
+
+    def load(self) -> Transform:
+        return partial(on_passages, self.inner.load())
+
+
+@dataclass(frozen=True)
+class OpenTier(Stage):
+    """The gate: hands the tier the passages that earlier tiers left uncertain. It never depends on a threshold."""
+
+    ensemble: FittedEnsemble
+    tier: int
+    gated: bool
+
+    def load(self) -> Transform:
+        return self._open
+
+    def _open(self, table: pa.Table) -> pa.Table:
+        passages, offsets = passages_of(table)
+        wanted = np.array(passages["fault"].is_null(), bool)
+        if self.tier and self.gated:
+            counts = np.diff(offsets)
+            wanted &= np.array(passages[_OPEN], bool)
+            wanted &= self.ensemble.stack.tiers[self.tier - 1].is_uncertain(
+                passages["score"].to_numpy(), counts.repeat(counts)
+            )
+            # Dear models are wasted on a language that the fit never saw. That of a short text is only a guess.
+            known = pc.is_in(table["detected_language"], pa.array(self.ensemble.languages, pa.string()))
+            wanted &= np.repeat(np.array(known, bool) | (table["n_words"].to_numpy() < LEAST_WORDS), counts)
+
+        def hand_over(passages: pa.Table) -> pa.Table:
+            texts = pc.if_else(wanted, passages["text"], None)
+            return with_column(passages, _OPEN, pa.array(wanted)).append_column(TEXT, texts)
+
+        return on_passages(hand_over, table)
+
+
+@dataclass(frozen=True)
+class CloseTier(Stage):
+    """On a table of passages: from the members' vectors to their log-odds, and from those to the tier's score."""
+
+    stack: Stack
+    tier: int
+    members: tuple[Member, ...]
+
+    def load(self) -> Transform:
+        return self._close
+
+    def _close(self, passages: pa.Table) -> pa.Table:
+        opened, ok = np.array(passages[_OPEN], bool), np.array(pc.equal(passages["status"], "ok"), bool)
+        result = passages.select(passages.column_names[: passages.column_names.index("status")])
+        for member in self.members:
+            logits, head = np.full(len(passages), np.nan), self.stack.heads[member.name]
+            if ok.any():
+                matrix = member.matrix(passages[member.column].filter(ok).combine_chunks())
+                if matrix.shape[1] != head.width:
+                    raise CurvescanError(f"The model behind {member.name} is not the one that was fitted on.")
+                logits[ok] = head.logits(matrix)
+            result = result.append_column(member_column(member.name), pa.array(logits))
+        so_far = [result[member_column(name)].to_numpy() for name in self.stack.members_up_to(self.tier)]
+        decided = {
+            "score": self.stack.tier_logits(self.tier, np.column_stack(so_far)),
+            "tier": np.full(len(passages), self.tier),
+        }
+        for name, values in decided.items():
+            result = with_column(result, name, pa.array(np.where(ok, values, result[name]) if self.tier else values))
+        if not self.tier:
+            result = result.append_column("tokens", passages["n_tokens"])
+        return with_column(result, "fault", pc.if_else(opened & ~ok, passages["status"], passages["fault"]))

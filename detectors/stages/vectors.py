@@ -1,0 +1,21 @@
+"""Turns measured needs into the features of ensemble members."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from detectors.ensemble.members import Member
+from detectors.stages.base import Stage, Transform
+
+
+@dataclass(frozen=True)
+class Assemble(Stage):
+    members: tuple[Member, ...]
+
+    def load(self) -> Transform:
+        return self._assemble
+
+    def _assemble(self, table: pa.Table) -> pa.Table:
+        for member in self.members:
+            table = table.append_column(f".{member.column}", member.features(table))
+        return table

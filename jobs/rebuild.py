@@ -1,0 +1,138 @@
+"""Rebuilds the ensemble and the calibrations that ship in `detectors/default`. See docs/model-card.md.
+
+python -m jobs.rebuild WORK_FOLDER INPUT...
+"""
+
+import argparse
+import hashlib
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from detectors.calibration import FILE, LEAST_WORDS
+from detectors.ensemble.cascade import BUILT_IN
+from detectors.ensemble.fitted import DESCRIPTION, WEIGHTS
+from jobs.calibrating import calibrate
+from jobs.cli.terminal import Terminal
+from jobs.config import FitConfig
+from jobs.fitting import fit
+from jobs.generating import generate
+from jobs.labels import HUMAN, MACHINE
+from jobs.output import write_json
+from jobs.reporter import Reporter
+
+COLUMNS = ["id", "text", "label", "source", "generator", "pair_id"]
+WEB = "web"  # the source of human texts without a machine partner, and of the continuations written for them
+HELD_OUT = {"paired": 0.25, WEB: 0.5}  # the share of the pairs that is kept from the fit, for calibration
+PROMPT_WORDS = 150  # a page gives a prompt every so many words
+WRITERS: dict[str, dict[str, Any]] = {
+    "openai-community/gpt2": {"pairs": 384, "top_k": 40},
+    "openai-community/gpt2-medium": {"pairs": 256, "top_k": 0, "top_p": 0.92},
+    "HuggingFaceTB/SmolLM2-360M": {"pairs": 256, "top_k": 50, "temperature": 0.9},
+    "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 256, "top_k": 50, "temperature": 0.9},
+}
+ENSEMBLE: dict[str, Any] = {
+    "scorer": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "reference": "HuggingFaceTB/SmolLM2-135M",
+    "members": "ngrams,hidden:6,hidden:17,tokens",
+    "dear_passages": 9000,
+}
+# By --tiers: the most human and machine texts to calibrate on. Without gates a text costs about five times as much.
+CALIBRATION_TEXTS = {"first": (5000, 1000), "cascade": (5000, 1000), "all": (900, 300)}
+
+
+def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter) -> None:
+    """Every step keeps its results in `work`, so a second run resumes."""
+    config = fit_config(work, inputs, reporter)
+    results = fit(config, reporter=reporter)
+    fitted, held_out = (pd.read_parquet(work / f"{name}.parquet") for name in ("fitted", "held-out"))
+    shuffled, calibrations = held_out.iloc[held_out.id.map(_uniform).argsort()], {}
+    for tiers, sizes in CALIBRATION_TEXTS.items():
+        texts = [shuffled[shuffled.label == label][:size] for label, size in zip((HUMAN, MACHINE), sizes, strict=True)]
+        _write_if_changed(pd.concat(texts), path := work / f"calibration-{tiers}.parquet")
+        options: dict[str, Any] = {"ensemble": config.output, "tiers": tiers, "keep": "source,origin,generator"}
+        calibrations[tiers] = calibrate(path, work / tiers, overwrite=True, reporter=reporter, **options)
+
+    files = {name: work / "ensemble" / name for name in (DESCRIPTION, WEIGHTS)}
+    for name, path in (files | {f"{tiers}/{FILE}": work / tiers / FILE for tiers in calibrations}).items():
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path, target / name)
+    counts = pd.concat([fitted, held_out]).groupby(["origin", "generator", "held_out"]).size().unstack(fill_value=0)
+    manifest = {
+        "format_version": 1,
+        "inputs": {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs},
+        "texts": {" / ".join(key): "{} fitted on, {} held out".format(*row) for key, row in counts.iterrows()},
+        "writers": WRITERS,
+        "fit": results,
+        "calibrations": calibrations,
+    }
+    write_json(target / "manifest.json", manifest)
+
+
+def read_corpus(inputs: Sequence[Path]) -> pd.DataFrame:
+    """Distinct texts, each marked `held_out` or not by a hash of its pair."""
+    corpus = pd.concat([pd.read_parquet(path, columns=COLUMNS) for path in inputs])
+    corpus = corpus.drop_duplicates("text", ignore_index=True)
+    corpus["origin"] = corpus.source
+    corpus.loc[~corpus.source.isin(corpus.source[corpus.label == MACHINE]), "source"] = WEB
+    corpus["pair_id"] = corpus.pair_id.fillna(corpus.id)
+    # Data sets that pair their machine texts with another's human ones are one source with it.
+    owners = corpus.pair_id.map(corpus[corpus.label == HUMAN].groupby("pair_id").source.first())
+    corpus["source"] = owners.groupby(corpus.source.to_numpy()).transform(lambda each: each.mode()[0])
+    shares = (corpus.source == WEB).map({True: HELD_OUT[WEB], False: HELD_OUT["paired"]})
+    return corpus.assign(held_out=corpus.pair_id.map(_uniform) < shares).sort_values("id", ignore_index=True)
+
+
+def continuations(corpus: pd.DataFrame, work: Path, reporter: Reporter) -> pd.DataFrame:
+    """Model-written web text, without which the fit would learn that web means human."""
+    pages = corpus[(corpus.source == WEB) & ~corpus.held_out & (corpus.label == HUMAN)]
+    prompts = pd.DataFrame(
+        {"id": f"{page.id}@{start}", "page": page.pair_id, "text": " ".join(words[start : start + PROMPT_WORDS])}
+        for page in pages.itertuples()
+        for words in [page.text.split()]
+        for start in range(0, min(len(words) - PROMPT_WORDS // 2, 3 * PROMPT_WORDS), PROMPT_WORDS)
+    ).sample(frac=1, random_state=0)
+    written = []
+    for place, (writer, options) in enumerate(WRITERS.items()):
+        given, path = (work / f"{kind}-{Path(writer).name}.parquet" for kind in ("prompts", "written"))
+        if not path.exists():
+            prompts[place :: len(WRITERS)].to_parquet(given, index=False)
+            lengths: dict[str, Any] = {"prompt_tokens": 20, "tokens": 170}
+            generate(given, path, source=writer, keep="page", reporter=reporter, **lengths, **options)
+        written.append(pd.read_parquet(path).query("label == @MACHINE"))
+    texts = pd.concat(written)
+    return texts.assign(pair_id=texts.page, source=WEB, origin="model-written", held_out=False).drop(columns="page")
+
+
+def fit_config(work: Path, inputs: Sequence[Path], reporter: Reporter) -> FitConfig:
+    """Writes the texts to fit on, and those held out, into the work folder."""
+    work.mkdir(parents=True, exist_ok=True)
+    corpus = read_corpus(inputs)
+    corpus = pd.concat([corpus, continuations(corpus, work, reporter)])
+    corpus = corpus[corpus.text.str.split().str.len() >= LEAST_WORDS]
+    for name, texts in (("fitted", corpus[~corpus.held_out]), ("held-out", corpus[corpus.held_out])):
+        _write_if_changed(texts, work / f"{name}.parquet")
+    return FitConfig(inputs=(str(work / "fitted.parquet"),), output=str(work / "ensemble"), overwrite=True, **ENSEMBLE)
+
+
+def _write_if_changed(texts: pd.DataFrame, path: Path) -> None:
+    """An untouched file keeps its stored scores."""
+    content = texts.to_parquet(index=False)
+    if not path.exists() or path.read_bytes() != content:
+        path.write_bytes(content)
+
+
+def _uniform(name: str) -> float:
+    return int(hashlib.sha1(name.encode()).hexdigest()[:8], 16) / 16**8
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path, help="a folder for what is computed on the way")
+    parser.add_argument("inputs", type=Path, nargs="+", help=f"Parquet files with the columns {', '.join(COLUMNS)}")
+    parser.add_argument("--target", type=Path, default=BUILT_IN)
+    arguments = parser.parse_args()
+    rebuild(arguments.work.resolve(), arguments.inputs, arguments.target, Terminal())

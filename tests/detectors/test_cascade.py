@@ -1,0 +1,108 @@
+"""Passages, tiers and gates, with an ensemble whose weights are set by hand."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from detectors import InputError, Scanner
+from detectors.ensemble.fitted import LONE_LEEWAY, WEIGHTS, FittedEnsemble, Stack, Tier
+from detectors.ensemble.heads import Head
+from detectors.normalising import normalise
+from detectors.passages import cut, word_starts
+from detectors.runs import document_scores, flagged_passages
+from tests.support.models import TEXTS
+
+LONG = "\n\n".join(TEXTS)
+
+
+def save(folder, scorer, filler, band=(-99.0, 99.0)):
+    """The first tier is the log-prob. The second adds the discrepancy."""
+    tiers = (Tier("scorer", ("log_prob",), band, 0.0, 1.0), Tier("rewrites", ("discrepancy",), band, 0.0, 0.5))
+    heads = {"log_prob": Head(np.array([1.0]), 0.0), "discrepancy": Head(np.array([3.0]), 0.0)}
+    stack = Stack(tiers, heads, (Head(np.array([1.0]), 0.0), Head(np.array([1.0, 1.0]), 0.5)), False)
+    settings = {"scorer": [scorer], "filler": filler, "perturbations": 2}
+    for name, content in FittedEnsemble(stack, settings, {}, 60, ["en", "fr"]).files().items():
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def test_passages_are_scored_as_texts_and_a_gate_passes_on_only_the_uncertain(tmp_path, scorer, filler):
+    exact = {"precision": "float32"}
+    (whole,) = (
+        Scanner(ensemble=save(tmp_path, scorer, filler), tiers="all", features="all", **exact).score(LONG).to_pylist()
+    )
+    texts = [normalise(LONG[each["start"] : each["end"]]) for each in whole["passages"]]
+    plain = Scanner(detectors="log_prob,detectgpt", scorer=scorer, filler=filler, perturbations=2, **exact).score(texts)
+    first = plain["score_log_prob"].to_numpy()
+    second = first + 3 * plain["discrepancy"].to_numpy() + 0.5
+    assert [each["score"] for each in whole["passages"]] == pytest.approx(second, abs=1e-3)
+    assert whole["feature_log_prob"] == pytest.approx(first.mean(), abs=1e-3)
+    assert (whole["coverage"], whole["decided_by"], len(texts) > 3) == (1, "rewrites", True)
+
+    bar = float(np.sort(first)[1:3].mean())
+    (gated,) = (
+        Scanner(ensemble=save(tmp_path, scorer, filler, (bar + LONE_LEEWAY / len(texts) ** 2, 99.0)), **exact)
+        .score(LONG)
+        .to_pylist()
+    )
+    assert [each["score"] for each in gated["passages"]] == pytest.approx(
+        np.where(first > bar, second, first), abs=1e-3
+    )
+
+
+def test_failures_get_no_score_and_other_detectors_see_the_text_as_it_is(tmp_path, scorer, other_scorer, filler):
+    options = {"scorer": other_scorer, "precision": "float32"}
+    scanner = Scanner(ensemble=save(tmp_path, scorer, filler), detectors="ensemble,log_prob", **options)
+    good, *bad = scanner.score([LONG, "Too short", None, "** **", b"\xff"]).to_pylist()
+    assert good["score_log_prob"] == pytest.approx(
+        Scanner(detectors="log_prob", **options).score(LONG)["score_log_prob"][0].as_py()
+    )
+    assert [row["status"] for row in bad] == ["too_short_to_mask", "null_text", "empty_text", "invalid_utf8"]
+    assert {row["score_ensemble"] for row in bad} == {None}
+    assert len(scanner.score([])) == 0
+
+
+def test_idle_options_and_damage_are_refused(tmp_path, scorer, filler):
+    save(tmp_path, scorer, filler)
+    for options, message in [
+        ({"scorer": scorer}, "--scorer would go unused"),
+        ({"detectors": "log_prob"}, "does not list ensemble"),
+        ({"features": "ngrams"}, "the members that run are log_prob, discrepancy"),
+        ({"fpr": 0.05}, "--fpr needs --calibration"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            Scanner(ensemble=tmp_path, **options)
+    (tmp_path / WEIGHTS).write_bytes(b"other")
+    with pytest.raises(InputError, match="damaged"):
+        Scanner(ensemble=tmp_path)
+
+
+@given(st.text("ab \n\u00a0\u200b*", max_size=200), st.integers(1, 9))
+def test_passages_tile_the_text_and_ignore_what_normalising_drops(text, words):
+    starts = word_starts(text)
+    passages = cut(text, starts, words)
+    assert len(starts) == len(normalise(text).split())
+    assert "".join(text[start:end] for start, end in passages) == text
+    sizes = [len(normalise(text[start:end]).split()) for start, end in passages]
+    assert max(sizes) - min(sizes) <= 1
+
+
+def test_normalising_undoes_disguises_and_spares_other_scripts():
+    disguised = "Th\u0435\u00a0 **s\u0430\u200bme** \u201cc\u03bfpy\u201d ,\r\n\uff41gain"
+    assert normalise(disguised) == 'The same "copy", again'
+    russian = "\u042d\u0442\u043e \u043e\u0431\u044b\u0447\u043d\u044b\u0439 \u0442\u0435\u043a\u0441\u0442"
+    assert normalise(russian) == russian
+
+
+@given(st.lists(st.lists(st.floats(-9, 9), min_size=1, max_size=20), min_size=1, max_size=4), st.floats(-3, 3))
+def test_a_document_scores_its_strongest_run_and_is_flagged_with_its_passages(documents, threshold):
+    scores, offsets = np.concatenate(documents), np.cumsum([0, *map(len, documents)])
+    got = document_scores(scores, offsets)
+    flagged = flagged_passages(scores, offsets, np.full(len(documents), threshold))
+    for own, score, start in zip(documents, got, offsets, strict=False):
+        lengths = {min(2**power, len(own)) for power in range(6)}
+        runs = [np.mean(own[at : at + n]) - np.log(len(own) / n) for n in lengths for at in range(len(own) - n + 1)]
+        assert score == pytest.approx(max(runs), abs=1e-5)
+        if abs(score - threshold) > 1e-5:
+            assert flagged[start : start + len(own)].any() == (score > threshold)
