@@ -41,6 +41,7 @@ class Device:
         }[settings.precision]
         _tune_memory()
         if cuda:
+            torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, and few shapes recur
             return cls("cuda", dtypes, settings.batch_tokens or 16_384, lanes=2)  # one prepares while the other waits
         return cls("cpu", dtypes, settings.batch_tokens or 1024, lanes=torch.get_num_threads())
 
@@ -57,7 +58,7 @@ class Device:
         if 2 * len(batches) <= self.lanes and not repeatable:
             return list(map(function, batches))
         with _starting_lanes:
-            lanes = _lanes(self.lanes)
+            lanes = _lanes(self.lanes, self.type)
         return list(lanes.map(function, batches))
 
 
@@ -77,12 +78,14 @@ def cpu_has_bfloat16() -> bool:
 
 
 @functools.cache
-def _lanes(count: int) -> ThreadPoolExecutor:
+def _lanes(count: int, device_type: str) -> ThreadPoolExecutor:
     lanes, all_started, default = ThreadPoolExecutor(count, "curvescan-lane"), Barrier(count), torch.get_num_threads()
 
     def use_one_core(_: int) -> None:
         torch.get_num_threads()  # the first call in a thread applies the process's default, which must not come later
         torch.set_num_threads(1)
+        if device_type == "cuda":
+            torch.cuda.synchronize()  # gives the thread its context, for want of which cuBLAS warns
         all_started.wait()
 
     list(lanes.map(use_one_core, range(count)))

@@ -17,20 +17,26 @@ COMPILE_AFTER_TOKENS = 1_000_000  # compiling takes about ten seconds, which a s
 _launching = threading.Lock()  # torch.compile must not trace beside another thread's compiled call
 
 
+class FusedNorm(nn.Module):
+    def __init__(self, weight: Tensor, epsilon: float) -> None:
+        super().__init__()
+        self.weight, self.epsilon = weight, epsilon
+
+    def forward(self, states: Tensor) -> Tensor:
+        return F.rms_norm(states.float(), self.weight.shape, self.weight, self.epsilon)
+
+
 @torch.no_grad()
 def fuse_norms(model: nn.Module) -> None:
-    """Gives torch's one kernel to each hand-written RMS norm that is seen to compute the same."""
-    for module in model.modules():
-        weight, epsilon = getattr(module, "weight", None), getattr(module, "variance_epsilon", None)
-        if weight is not None and epsilon is not None and weight.dim() == 1:
-            fused = partial(_rms_norm, weight, epsilon)
-            sample = torch.linspace(-1, 3, len(weight), device=weight.device)[None]
-            if torch.allclose(fused(sample), module(sample), rtol=1e-4, atol=1e-6):
-                module.forward = fused
-
-
-def _rms_norm(weight: Tensor, epsilon: float, states: Tensor) -> Tensor:
-    return F.rms_norm(states.float(), weight.shape, weight, epsilon)
+    """Swaps torch's one kernel in for each hand-written RMS norm that is seen to compute the same."""
+    for name, child in model.named_children():
+        weight, epsilon = getattr(child, "weight", None), getattr(child, "variance_epsilon", None)
+        if weight is None or epsilon is None or weight.dim() != 1:
+            fuse_norms(child)
+            continue
+        fused, sample = FusedNorm(weight, epsilon), torch.linspace(-1, 3, len(weight), device=weight.device)[None]
+        if torch.allclose(fused(sample), child(sample), rtol=1e-4, atol=1e-6):
+            model._modules[name] = fused
 
 
 class CompiledBlocks:

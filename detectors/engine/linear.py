@@ -73,6 +73,9 @@ class TunedLinear(nn.Module):
             return torch.ops.mkldnn._linear_pointwise.default(
                 x.to(dtype), weight, self.offset, activation.onednn_name, [], activation.onednn_algorithm
             )
+        if weight.is_cuda and dtype == torch.bfloat16 and activation is _TANH_GELU and self.offset is not None:
+            rows = x.to(dtype).flatten(0, -2)  # cuBLAS applies this activation as it writes the product
+            return torch._addmm_activation(self.offset.to(dtype), rows, weight.T, use_gelu=True).view(*x.shape[:-1], -1)
         return activation.function(F.linear(x.to(dtype), weight.to(dtype), self.offset))
 
 

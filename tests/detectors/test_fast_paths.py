@@ -155,7 +155,7 @@ def test_fused_norms_change_nothing(tmp_path, architecture, fused):
     ids = torch.arange(40)[None]
     expected = model(ids).logits
     fusing.fuse_norms(model)
-    assert ("forward" in vars(model.model.norm)) == fused
+    assert isinstance(model.model.norm, fusing.FusedNorm) == fused
     torch.testing.assert_close(model(ids).logits, expected)
 
 
