@@ -97,11 +97,8 @@ class Calibration:
                 f"--fpr {fpr:g} is finer than {len(scores):,} human texts can show. Calibrate on {texts_needed(fpr):,} "
                 "or more."
             )
-        for count in range(MOST_BINS, 0, -1):
-            edges = np.unique(np.quantile(words, np.arange(1, count) / count))
-            bins = np.searchsorted(edges, words, side="right")
-            if np.bincount(bins, minlength=len(edges) + 1).min() >= texts_needed(fpr):
-                break
+        edges = _bin_edges(words, texts_needed(fpr))
+        bins = np.searchsorted(edges, words, side="right")
         values = []
         for index in range(len(edges) + 1):
             descending = np.sort(scores[bins == index])[::-1]
@@ -150,3 +147,14 @@ class Calibration:
             raise InputError(
                 f"--calibration {folder} is not a usable output of `calibrate`: {first_line(error)}"
             ) from error
+
+
+def _bin_edges(words: np.ndarray, needed: int) -> np.ndarray:
+    """The shortest texts score the most wildly, so their bin is small. The rest are split evenly."""
+    ordered = np.sort(words)
+    shortest = np.searchsorted(ordered, ordered[min(max(needed, len(words) // 8), len(words)) - 1], side="right")
+    for count in range(MOST_BINS - 1, 0, -1) if shortest < len(words) else ():
+        edges = np.unique(ordered[shortest + (len(words) - shortest) * np.arange(count) // count])
+        if np.diff([*np.searchsorted(ordered, edges), len(words)]).min() >= needed:
+            return edges
+    return ordered[:0]
