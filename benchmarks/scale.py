@@ -10,6 +10,7 @@ import resource
 import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
@@ -20,11 +21,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.workloads import texts_of
-from jobs import JobConfig, report, scan
+from jobs import report, scan
 from jobs.output import OutputFolder, earlier_scan
 from jobs.reporter import Reporter
-from jobs.scanning import Scan
-from rayutils.units import bundle, cut, sources_of
 
 GROUP_ROWS = 50_000
 CHARACTERS = 2000  # of a document, so that a million are 2 GB
@@ -59,12 +58,16 @@ def run_scan(corpus: Path) -> str:
     return f"{summary['rows']:,} rows, {summary['rows'] / working:,.0f} a second; {busy:.2f} actors busy on average"
 
 
+class _UntilFirstUnit(Reporter):
+    def advance(self, rows: int, began: float) -> None:
+        raise InterruptedError
+
+
 def plan_units(corpus: Path) -> str:
-    """Up to the read tasks that Ray is handed."""
-    config = JobConfig(inputs=corpus, output=corpus.with_name("planned"), preset="screen", label_column="none")
-    with Scan.opened(config, Reporter()) as job:
-        sources = sources_of(bundle(cut(job.gaps, 0, unit_rows=1), 0), job.layout.columns, job.layout.shape)
-    return f"{sum(source.bundles for source in sources):,} units in {len(sources):,} read tasks"
+    options = {"preset": "screen", "label_column": "none", "unit_rows": 1, "overwrite": True}
+    with suppress(InterruptedError):
+        scan(corpus, corpus.with_name("planned"), reporter=_UntilFirstUnit(), **options)
+    return "a million units, until the first is committed and Ray has stopped"
 
 
 def store_copies(corpus: Path, out: Path, rows: int) -> None:

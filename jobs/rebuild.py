@@ -41,7 +41,7 @@ ENSEMBLE: dict[str, Any] = {
     "dear_passages": 9000,
 }
 # By --tiers: the most human and machine texts to calibrate on. Without gates a text costs about five times as much.
-CALIBRATION_TEXTS = {"first": (5000, 1000), "cascade": (5000, 1000), "all": (900, 300)}
+CALIBRATION_TEXTS = {"first": (5000, 1000), "cascade": (5000, 1000), "all": (5000, 300)}
 
 
 def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter) -> None:

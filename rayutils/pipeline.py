@@ -1,5 +1,6 @@
 """Streams bundles of work through actor pools with Ray Data."""
 
+import itertools
 import re
 import secrets
 import threading
@@ -23,6 +24,7 @@ from rayutils.workers import BUNDLES_AN_ACTOR, Bundles, PoolActor, Transform
 ATTEMPTS = 30  # of a bundle whose actor keeps dying; each row that is blamed takes two
 STARTS = 4  # of an actor that dies while it loads
 HEARTBEAT_SECONDS = 5
+BEATS_A_NOTICE = 4  # of a wait; an actor that is only starting must not cause one
 
 Step = tuple[Pool, Callable[[], Transform]]  # an actor builds its transform by calling the loader
 
@@ -39,14 +41,14 @@ def stream(
     finished, stopped = 0, threading.Event()
 
     def heartbeat() -> None:
-        while not stopped.wait(HEARTBEAT_SECONDS):
+        for beat in itertools.takewhile(lambda _: not stopped.wait(HEARTBEAT_SECONDS), itertools.count(1)):
             with suppress(ray.exceptions.RayError):  # the pacer is restarting, or the run has just ended
                 if (executor := dataset._current_executor) and outgrown and outgrown():
                     stopped.set()
                     executor.shutdown(force=True)  # an actor whose node is gone would be awaited for ever
                     return
                 placed = ray.get(pacer.report.remote(finished), timeout=HEARTBEAT_SECONDS)
-                if not finished:
+                if not finished and beat % BEATS_A_NOTICE == 0:
                     _explain_wait([pool for step, pool in enumerate(pools) if step not in placed], on_wait)
 
     pacer = start_pacer((BUNDLES_AN_ACTOR + 1) * actors + 1)

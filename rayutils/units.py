@@ -15,6 +15,7 @@ from rayutils.files import READ_ERRORS, InputFile
 
 LEAST_ROW_BYTES = 100  # dictionary encoding hides the size of repeated values
 BUNDLES_A_SOURCE = 32  # unless a row group holds more: it is decoded once, by one reader
+MOST_SOURCES = 2000  # as Ray lays out every read task before it starts
 UNITS_A_BUNDLE = 256
 
 
@@ -82,11 +83,12 @@ def bundle(units: Sequence[Unit], bundle_bytes: float) -> list[Bundle]:
 def sources_of(bundles: Sequence[Bundle], columns: Columns, shape: Shape) -> list[Source]:
     """Read tasks for the bundles, in order. `shape` turns the named columns of a unit into the table to pass on."""
     tasks: list[list[Bundle]] = []
+    size = max(BUNDLES_A_SOURCE, len(bundles) // MOST_SOURCES)
     for _, of_file in itertools.groupby(bundles, lambda units: units[0].file.path):
         own = list(of_file)
         starts = _group_starts(own[0][0].file)
         for _, of_group in itertools.groupby(own, lambda units: bisect.bisect(starts, units[0].start)):  # noqa: B023
-            if not tasks or len(tasks[-1]) >= BUNDLES_A_SOURCE:
+            if not tasks or len(tasks[-1]) >= size:
                 tasks.append([])
             tasks[-1] += of_group
     return [Source(len(task), partial(_load, task, columns, shape)) for task in tasks]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, update_wrapper
 from typing import Any
 
 import pyarrow as pa
@@ -35,7 +35,7 @@ class Bundles(ray.data.Datasource):
         firsts = itertools.accumulate((source.bundles for source in self.sources), initial=0)
         return [
             ray.data.ReadTask(
-                partial(_read, source, first, self.pacer),
+                update_wrapper(partial(_read, source, first, self.pacer), _read),  # Ray asks a large task for its name
                 BlockMetadata(num_rows=source.bundles, size_bytes=None, exec_stats=None, input_files=None),
             )
             for source, first in zip(self.sources, firsts, strict=False)

@@ -44,6 +44,7 @@ class Records(Format):
         schema = pa.schema(
             {name: _TYPES.get(found, pa.large_string()) if found else pa.null() for name, found in types.items()}
         )
+        schema = schema if rows else pa.schema({self.dialect.text_column: pa.null()})
         return Outline(schema, (rows,), (size,))
 
     def batches(self, groups: range, schema: pa.Schema, skip: int) -> Iterator[pa.RecordBatch]:

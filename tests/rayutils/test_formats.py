@@ -104,3 +104,9 @@ def test_text_files_are_documents_unless_they_stand_beside_tables(tmp_path):
     assert rows_of(list_inputs([str(tmp_path)]).files[0]) == [{"text": "One\r\ntwo"}]
     (tmp_path / "b.jsonl").write_text(LINES)
     assert list_inputs([str(tmp_path)]).ignored == [str(tmp_path / "a.txt")]
+
+
+@pytest.mark.parametrize("name, content", [("a.csv", b"id,text\r\n"), ("a.jsonl", b"")])
+def test_a_file_without_records_has_no_rows(tmp_path, name, content):
+    file = load(tmp_path / name, content)
+    assert (file.rows, file.schema.names) == (0, ["text"])

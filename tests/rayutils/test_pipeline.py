@@ -40,6 +40,12 @@ def test_two_pools_in_separate_processes_share_one_gpu():
     assert first.endswith(" on 0") and second.endswith(" on 0")
 
 
+def test_a_read_task_may_be_large():
+    load = Load(pa.table({"n": range(500_000)}), {})
+    (result,) = pipeline.stream([Source(1, lambda: iter([load]))], [(ONE, lambda: lambda table: table)], print)
+    assert result.table == load.table
+
+
 def test_a_fast_pool_stays_a_few_units_ahead(tmp_path):
     def load():
         return lambda table: (tmp_path / str(table["n"][0])).touch() or table
