@@ -59,7 +59,9 @@ def start_pacer(in_flight: int) -> Any:
     # pool are. They stay referenced, so it is harmless, and this actor draws the warning while nobody is listening.
     argument = ray.put(in_flight)
     with _native_stderr_closed():
-        return actor.remote(argument)
+        pacer = actor.remote(argument)
+    pacer.argument = argument  # a restart needs it
+    return pacer
 
 
 @contextmanager
