@@ -12,17 +12,22 @@ from jobs.reporter import Reporter
 from jobs.scanning import scan
 
 PERTURBATIONS = 10
-LEAST_WORDS = 70
+LEAST_WORDS = 40  # of a paragraph
+TEXT_WORDS = 135  # shorter texts are seldom flagged
 
 
 def python_prose() -> list[str]:
-    """Long paragraphs from the language reference that ships with Python, without code, lists or tables."""
+    """Runs of paragraphs from the language reference that ships with Python, without code, lists or tables."""
     from pydoc_data.topics import topics
 
     paragraphs = (paragraph for _, topic in sorted(topics.items()) for paragraph in topic.split("\n\n"))
     prose = (" ".join(paragraph.split()) for paragraph in paragraphs if re.match(r"[A-Z][a-z]* ", paragraph))
     plain = (text for text in prose if len(text.split()) >= LEAST_WORDS and len(re.findall(r'[_*"=|]', text)) < 8)
-    return list(dict.fromkeys(plain))
+    texts = [""]
+    for paragraph in dict.fromkeys(plain):
+        texts += [""] * (len(texts[-1].split()) >= TEXT_WORDS)
+        texts[-1] = f"{texts[-1]} {paragraph}".strip()
+    return texts[:-1]
 
 
 def demo(output: Path, scorer: str, filler: str, pairs: int, reporter: Reporter) -> dict[str, Any]:
@@ -34,7 +39,7 @@ def demo(output: Path, scorer: str, filler: str, pairs: int, reporter: Reporter)
         output.mkdir(parents=True, exist_ok=True)
         prose = python_prose()
         pq.write_table(pa.table({"id": range(len(prose)), "text": prose}), humans)
-        generate(humans, corpus, source=scorer, pairs=pairs, prompt_tokens=15, tokens=150, reporter=reporter)
+        generate(humans, corpus, source=scorer, pairs=pairs, prompt_tokens=15, tokens=190, reporter=reporter)
     return scan(
         corpus,
         output,

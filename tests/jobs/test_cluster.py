@@ -50,7 +50,7 @@ def test_a_job_is_submitted_with_its_config_and_gives_its_own_exit_code(cluster,
 
 
 def test_pools_grow_onto_a_new_node_and_outlive_it(cluster, tmp_path):
-    rows, out = 1500, tmp_path / "out"
+    rows, out = 1100, tmp_path / "out"
     write(tmp_path / "a.parquet", mixture(rows, 0, seed=0))
     options = ["--preset", "screen", "--unit-rows", "1", "--address", cluster.address]
     command = [*COMMAND, "scan", tmp_path / "a.parquet", "-o", out, *options]
