@@ -41,6 +41,8 @@ PRIVATE = {
 }
 _SOCKET_PATH_ROOM = 35  # what Ray's socket names leave of the 103 bytes that macOS allows in such a path
 _OBJECT_STORE_BYTES = 1 << 30  # only a few units are ever in flight
+_DATA_THREADS = ("StreamingExecutor", "iter_threaded", "ray-data")
+_DATA_THREAD_SECONDS = 20
 
 
 def joins_a_cluster(address: str | None) -> bool:
@@ -91,7 +93,7 @@ def _joined(ray: Any, address: str) -> Iterator[None]:
     try:
         yield
     finally:
-        ray.shutdown()
+        _disconnect(ray)
 
 
 @contextmanager
@@ -145,9 +147,23 @@ def _stop(ray: Any, folder: str) -> None:
     """Ray's own shutdown does not wait for workers and agents, and misses a start that was interrupted."""
     ours = _processes_of(folder)
     try:
-        ray.shutdown()
+        _disconnect(ray)
     finally:
         janitor.end_all(ours)
+
+
+def _disconnect(ray: Any) -> None:
+    try:
+        await_data_threads()
+    finally:
+        ray.shutdown()
+
+
+def await_data_threads() -> None:
+    """Ray Data's threads outlive a stream that is cut short. One that touches Ray in its shutdown ends the process."""
+    for thread in threading.enumerate():
+        if thread.name.startswith(_DATA_THREADS):
+            thread.join(_DATA_THREAD_SECONDS)
 
 
 @contextmanager

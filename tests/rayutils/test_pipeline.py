@@ -1,6 +1,7 @@
 """Streaming on a real Ray with a make-believe GPU."""
 
 import os
+import threading
 import time
 from functools import partial
 
@@ -11,7 +12,7 @@ from rayutils import pipeline
 from rayutils.errors import Failed
 from rayutils.hardware import Hardware
 from rayutils.pools import Demand, Pool, size_pools
-from rayutils.session import session
+from rayutils.session import await_data_threads, session
 from rayutils.units import Load, Source
 
 ONE = Pool("only", 1, 1, 0.5, 0)
@@ -46,15 +47,18 @@ def test_a_read_task_may_be_large():
     assert result.table == load.table
 
 
-def test_a_fast_pool_stays_a_few_units_ahead(tmp_path):
+def test_a_fast_pool_stays_a_few_units_ahead_and_a_stream_cut_short_leaves_no_thread(tmp_path):
     def load():
         return lambda table: (tmp_path / str(table["n"][0])).touch() or table
 
+    threads = set(threading.enumerate())
     results = pipeline.stream(source(200), [(ONE, load)], print)
     next(results)
     time.sleep(1)
     assert len(list(tmp_path.iterdir())) <= 5
     results.close()
+    await_data_threads()
+    assert set(threading.enumerate()) <= threads, "a thread would meet Ray's shutdown"
 
 
 @pytest.mark.parametrize(
