@@ -161,23 +161,25 @@ class Execution:
         """
         from rayutils.pipeline import stream
 
-        left = set(range(bundles))
+        left, resizing = set(range(bundles)), False
 
         def outgrown() -> bool:
+            nonlocal resizing
             now, before = self._usable(Hardware.of_the_cluster()), self.hardware
             grown = now.gpus >= GROWTH * before.gpus if now.gpus else now.cpus >= GROWTH * before.cpus
             shrunk = now.gpus < before.gpus or now.cpus < before.cpus
-            return shrunk or (grown and not trial and len(left) > 2 * (now.gpus or now.cpus))
+            resizing = shrunk or (grown and not trial and len(left) > 2 * (now.gpus or now.cpus))
+            return resizing
 
         while places := sorted(left):
-            steps = self.steps(1 if trial else len(places))
+            steps, resizing = self.steps(1 if trial else len(places)), False
             with closing(
                 stream(sources(places), steps, self.reporter.warn, None if self.embedded else outgrown)
             ) as parcels:
                 for parcel in parcels:
                     left.remove(places[parcel.index])
                     yield replace(parcel, index=places[parcel.index])
-            if left and self.embedded:
+            if left and not resizing:
                 raise CurvescanError("Ray ended the job before all its work was done. Run the same command again.")
             if left:
                 self._fit(Hardware.of_the_cluster())
