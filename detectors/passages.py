@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from detectors.normalising import INVISIBLE
+from detectors.windows import spread
 
 PASSAGE_WORDS = 120
 CHARACTERS_A_WORD = 20  # a passage is read up to so many, which bounds the cost of text without spaces
@@ -31,13 +32,10 @@ def word_starts(text: str) -> NDArray[np.int64]:
 
 
 def cut(text: str, starts: NDArray[np.int64], words: int, most: int = 0) -> list[Passage]:
-    """Equal passages of about `words` words, or with 0 the whole text. Of more than `most`, an even spread."""
-    if not words:
-        return [Passage(0, len(text))]
+    """Equal passages of about `words` words. Of more than `most`, an even spread."""
     count = max(round(len(starts) / words), 1)
-    chosen = np.linspace(0, count - 1, most).round().astype(int).tolist() if 0 < most < count else range(count)
 
     def edge(index: int) -> int:
         return 0 if index == 0 else len(text) if index == count else int(starts[len(starts) * index // count])
 
-    return [Passage(edge(index), edge(index + 1)) for index in chosen]
+    return [Passage(edge(index), edge(index + 1)) for index in spread(range(count), most)]

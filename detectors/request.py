@@ -13,7 +13,7 @@ from detectors.hub import Checkpoint
 from detectors.measurement import Measurement
 from detectors.options import flag
 from detectors.settings import ENSEMBLE, Settings
-from detectors.stages.judge import Judge
+from detectors.stages.judge import VERDICT, Judge
 from detectors.stages.survey import SURVEY
 
 _OWN_MODELS = ("scorer", "reference", "filler", "classifier", "perturbations", "endpoint")
@@ -44,6 +44,9 @@ class Request:
         """The columns that are added, before those of a verdict."""
         parts = [self.whole_texts and self.whole_texts.join.schema, self.cascade and self.cascade.gather.schema]
         return pa.unify_schemas([*filter(None, parts), *[SURVEY] * self.surveyed])
+
+    def full_schema(self, judge: Judge | None) -> pa.Schema:
+        return pa.schema([*self.schema, *(VERDICT if judge else ())])
 
     def calibrated_score(self, checkpoints: Mapping[str, Checkpoint]) -> dict[str, Any]:
         """The score that verdicts rest on, and all that it depends on: the ensemble's, or the first detector's."""

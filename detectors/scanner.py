@@ -12,7 +12,6 @@ from detectors.plan import find_checkpoints, inspect_models, plan
 from detectors.request import Request
 from detectors.settings import Settings
 from detectors.stages.base import TEXT, load_all
-from detectors.stages.judge import VERDICT
 
 Text = str | bytes | None
 
@@ -34,7 +33,7 @@ class Scanner:
         self.settings, self.judge = request.settings, request.judge(checkpoints)
         self.models = inspect_models(request, checkpoints)
         self.stages = plan(request, self.models, self.judge)
-        self.schema = pa.schema([*request.schema, *(VERDICT if self.judge else ())])
+        self.schema = request.full_schema(self.judge)
         self._copies = 1 + any(each.join.rewrites for each in request.measurements) * (
             self.settings.perturbations or 20
         )

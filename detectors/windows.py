@@ -29,8 +29,8 @@ class Windowing:
             return [text]
         slabs = math.ceil(len(text) / (self.tokens * SLAB_WINDOWS))
         cuts = [len(text) * slab // slabs for slab in range(slabs + 1)]
-        chosen = self._spread(list(itertools.pairwise(_at_words(text, cuts))))
-        return self._spread([window for start, stop in chosen for window in self._cut(text[start:stop])])
+        chosen = spread(list(itertools.pairwise(_at_words(text, cuts))), self.most)
+        return spread([window for start, stop in chosen for window in self._cut(text[start:stop])], self.most)
 
     def _cut(self, text: str) -> list[str]:
         starts = self.token_starts(text)
@@ -40,10 +40,12 @@ class Windowing:
         cuts = [0, *(starts[len(starts) * window // count] for window in range(1, count)), len(text)]
         return [text[start:stop] for start, stop in itertools.pairwise(_at_words(text, cuts))]
 
-    def _spread(self, items: Sequence[T]) -> list[T]:
-        if not self.most or len(items) <= self.most:
-            return list(items)
-        return [items[index] for index in np.linspace(0, len(items) - 1, self.most).round().astype(int)]
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """All the items, or of more than `most` (unless that is 0) an even choice from the first to the last."""
+    if not most or len(items) <= most:
+        return list(items)
+    return [items[index] for index in np.linspace(0, len(items) - 1, most).round().astype(int)]
 
 
 def _at_words(text: str, cuts: list[int]) -> list[int]:

@@ -14,9 +14,8 @@ from detectors.errors import InputError
 from detectors.languages import common_languages
 from detectors.request import Request
 from detectors.share import ShareEstimator
-from detectors.stages.judge import Judge
+from detectors.stages.judge import HUMAN, MACHINE, Judge
 from jobs.config import CalibrateConfig, JobConfig, shared_options
-from jobs.labels import HUMAN, MACHINE
 from jobs.output import digest
 from jobs.reporter import Reporter
 from jobs.scanning import Scan

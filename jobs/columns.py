@@ -116,18 +116,15 @@ def lay_out(
     return layout, replace(listing, files=usable, unreadable=listing.unreadable | problems)
 
 
-def read_here(layout: Layout, units: Sequence[Unit]) -> Iterator[pa.Table]:
-    """The units' tables, read in this process. A file that cannot be read is refused."""
+def read_all(layout: Layout, listing: Listing) -> Iterator[pa.Table]:
+    """The rows in lots, read in this process. A file that cannot be read is refused."""
+    for path, reason in listing.unreadable.items():
+        raise InputError(f"Cannot read {path}: {reason}")
+    units = cut([Unit(file, 0, file.rows) for file in listing.files if file.rows], 0, unit_rows=1024)
     for unit, table in zip(units, read_units(units, layout.columns, layout.shape), strict=True):
         if isinstance(table, str):
             raise InputError(f"Cannot read {unit.file.path}: {table}")
         yield table
-
-
-def read_all(layout: Layout, listing: Listing) -> Iterator[pa.Table]:
-    for path, reason in listing.unreadable.items():
-        raise InputError(f"Cannot read {path}: {reason}")
-    return read_here(layout, cut([Unit(file, 0, file.rows) for file in listing.files if file.rows], 0, unit_rows=1024))
 
 
 def holds_text(kind: pa.DataType) -> bool:

@@ -11,7 +11,6 @@ from detectors.plan import find_checkpoints, inspect_models, plan
 from detectors.request import Request
 from detectors.settings import Settings
 from detectors.stages.base import TEXT
-from detectors.stages.judge import VERDICT
 from jobs.columns import holds_text
 from jobs.config import Resources
 from jobs.execution import Execution, as_curvescan_errors, result_of
@@ -32,7 +31,7 @@ def score_dataset(dataset: Any, text_column: str = "text", **options: Any) -> An
     request = Request.of(Settings(**options))
     checkpoints = find_checkpoints(request)
     judge = request.judge(checkpoints)
-    added = pa.schema([*request.schema, *(VERDICT if judge else ())])
+    added = request.full_schema(judge)
     with as_curvescan_errors():
         stages = plan(request, inspect_models(request, checkpoints), judge)
         execution = Execution(stages, resources, request.settings, Reporter())

@@ -11,14 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detectors.ensemble.examples import examples_of
-from detectors.ensemble.members import Member
+from detectors.ensemble.members import Member, member_named
 from detectors.ensemble.training import check_enough
 from detectors.errors import InputError
 from detectors.stages.base import TEXT
+from detectors.stages.judge import MACHINE
 from detectors.stages.split import decode
 from jobs.columns import find, lay_out, list_corpus, read_all
 from jobs.config import FitConfig, JobConfig
-from jobs.labels import MACHINE
 from jobs.output import OutputFolder, digest
 from jobs.reporter import Reporter
 from jobs.scanning import scan
@@ -80,7 +80,8 @@ class FeatureCache:
         vectors: dict[str, pa.ChunkedArray] = {}
         for names in dict.fromkeys(home or fresh for home in homes.values()):
             files = self._files(max(-(-count // FILE_EXAMPLES), earlier.get(names, 0)))
-            paired = self.job.reference if {"tokens", "binoculars", "fast_detectgpt"} & {*names} else None
+            needs = (need for name in names for need in member_named(name, self.job.resolved()).needs())
+            paired = self.job.reference if any(need.reference for need in needs) else None
             classifier = self.job.classifier if "classifier" in names else None
             job = replace(self.job, inputs=files, vectors=names, reference=paired, classifier=classifier)
             folder = self.scans / digest(names)

@@ -16,9 +16,9 @@ from detectors.generation import HUMAN, MACHINE, PROMPT, Continue, ContinueRemot
 from detectors.hub import Checkpoint
 from detectors.rewriting import WORD
 from detectors.sampling import Sampling
+from detectors.stages import judge
 from detectors.stages.base import TEXT, Stage
 from detectors.stages.split import decode
-from jobs import labels
 from jobs.columns import lay_out, list_corpus, read_all
 from jobs.config import GenerateConfig
 from jobs.execution import CRASHED, Execution, as_curvescan_errors
@@ -127,7 +127,7 @@ def _read_humans(config: GenerateConfig, output: Path, skipped: Counter[str]) ->
 
 
 def _unsuitable(row: dict[str, Any], config: GenerateConfig) -> str | None:
-    if row.get("label") == labels.MACHINE:
+    if row.get("label") == judge.MACHINE:
         return "labelled_machine"
     if row.get(PROMPT) == "":
         return "no_prompt"
@@ -142,7 +142,7 @@ def _as_pairs(table: pa.Table, config: GenerateConfig, skipped: Counter[str]) ->
             skipped["no_continuation"] += 1
             continue
         pair = f"{row['source_file']}:{row['source_row']}" if row["id"] is None else str(row["id"])
-        for label, text, generator in ((labels.HUMAN, human, labels.HUMAN), (labels.MACHINE, machine, config.source)):
+        for label, text, generator in ((judge.HUMAN, human, judge.HUMAN), (judge.MACHINE, machine, config.source)):
             records.append(
                 {"id": f"{pair}-{label}", "text": text, "label": label, "pair_id": pair, "generator": generator}
             )

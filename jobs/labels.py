@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.errors import InputError
+from detectors.stages.judge import HUMAN, MACHINE
 
-HUMAN, MACHINE = "human", "machine"
 _SAME = {"true": "1", "false": "0", "1.0": "1", "0.0": "0"}
 _MISSING = {"", "nan"}
 

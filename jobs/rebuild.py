@@ -15,12 +15,12 @@ import pandas as pd
 from detectors.calibration import FILE, LEAST_WORDS
 from detectors.ensemble.cascade import BUILT_IN
 from detectors.ensemble.fitted import DESCRIPTION, WEIGHTS
+from detectors.stages.judge import HUMAN, MACHINE
 from jobs.calibrating import calibrate
 from jobs.cli.terminal import Terminal
 from jobs.config import FitConfig
 from jobs.fitting import fit
 from jobs.generating import generate
-from jobs.labels import HUMAN, MACHINE
 from jobs.output import write_json
 from jobs.reporter import Reporter
 

@@ -26,14 +26,10 @@ class Part:
     stop: int
 
     def read(self, columns: Sequence[str] | None = None) -> pa.Table:
-        return read_table(self.location, columns)
-
-
-def read_table(location: Location, columns: Sequence[str] | None = None) -> pa.Table:
-    """Of a small file, in one request."""
-    source = location.uri if location.local else pa.BufferReader(location.read_bytes())
-    with pq.ParquetFile(source) as file:
-        return file.read(columns, use_threads=False)
+        """From a store, in one request."""
+        source = self.location.uri if self.location.local else pa.BufferReader(self.location.read_bytes())
+        with pq.ParquetFile(source) as file:
+            return file.read(columns, use_threads=False)
 
 
 def file_key(path: str) -> str:

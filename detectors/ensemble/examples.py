@@ -30,7 +30,7 @@ def examples_of(text: str, is_machine: bool, words: int, seed: int) -> list[str]
         text = text[starts[first] : starts[-last]]
     passages = cut(text, word_starts(text), words)
     chosen = (passages[index] for index in random.permutation(len(passages))[:PASSAGES_A_TEXT])
-    plain = (normalise(text[start:end][: words * CHARACTERS_A_WORD or None]) for start, end in chosen)
+    plain = (normalise(text[start:end][: words * CHARACTERS_A_WORD]) for start, end in chosen)
     return [
         misspell(each, random.uniform(0, MOST_MISSPELT), random) if random.random() < MISSPELT_SHARE else each
         for each in plain

@@ -13,8 +13,8 @@ from detectors.ensemble.members import Matrix, Member
 from detectors.errors import InputError
 from detectors.metrics import evaluate_scores
 from detectors.needs import Floats, Statistic
+from detectors.settings import ENSEMBLE
 
-ENSEMBLE = "ensemble"
 TENTHS = 10  # of the groups: one for the test, one for validation, and eight in four folds for training
 FOLDS = 4
 

@@ -11,6 +11,7 @@ from detectors.calibration import LEAST_WORDS, Calibration, Thresholds
 from detectors.runs import flagged_passages
 from detectors.stages.base import Stage, Transform, with_column
 from detectors.stages.gather import SPAN
+from detectors.stages.tiers import passages_of
 
 HUMAN, MACHINE, UNKNOWN = "human", "machine", "unknown"
 TOO_SHORT, OTHER_LANGUAGE = "too_short_to_judge", "language_not_calibrated"
@@ -71,9 +72,8 @@ class Judge(Stage):
     def _spans(self, flagged: pa.Table, thresholds: np.ndarray) -> tuple[pa.Array, np.ndarray]:
         """The flagged passages, with neighbours joined, and their share of the characters that were read."""
         if "passages" in flagged.column_names:
-            nested = flagged["passages"].combine_chunks()
-            starts, ends, scores = (values.to_numpy() for values in nested.flatten().flatten())
-            offsets = nested.offsets.to_numpy() - nested.offsets[0].as_py()
+            passages, offsets = passages_of(flagged, "passages")
+            starts, ends, scores = (passages[name].to_numpy() for name in SPAN.names)
         else:  # a detector of whole texts
             ends, scores = (flagged[name].to_numpy() for name in ("n_chars", self.calibration.column))
             starts, offsets = np.zeros_like(ends), np.arange(len(flagged) + 1)

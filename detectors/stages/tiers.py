@@ -26,9 +26,9 @@ def member_column(name: str) -> str:
     return f"member:{name}"
 
 
-def passages_of(table: pa.Table) -> tuple[pa.Table, np.ndarray]:
+def passages_of(table: pa.Table, column: str = PASSAGES) -> tuple[pa.Table, np.ndarray]:
     """All the passages as one table, and the row at which each document's begin, with one more for the end."""
-    nested = table[PASSAGES].combine_chunks()
+    nested = table[column].combine_chunks()
     offsets = nested.offsets.to_numpy()
     return pa.Table.from_struct_array(nested.flatten()), offsets - offsets[0]
 

@@ -18,11 +18,11 @@ from detectors.request import Request
 from detectors.score_columns import scorer_suffixes
 from detectors.settings import RANDOM_FILLER
 from detectors.stages.base import ragged_to_matrix
+from detectors.stages.judge import MACHINE
 from jobs.columns import list_corpus
 from jobs.config import Corpus, ExperimentConfig, GenerateConfig, Generation, JobConfig, shared_options
 from jobs.execution import as_curvescan_errors
 from jobs.generating import generate
-from jobs.labels import MACHINE
 from jobs.output import OutputFolder, digest
 from jobs.reporter import Reporter
 from jobs.scanning import scan
