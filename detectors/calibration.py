@@ -26,6 +26,7 @@ LEAST_WORDS = 50  # in a text that gets a verdict
 LEAST_MACHINE_TEXTS = 30
 RISK = 0.05  # that a bin's true false-positive rate is above the one asked for
 MOST_BINS = 4
+STURDY = 2.11  # times `texts_needed`, a bin's threshold is its third-highest score
 TAIL = 0.05  # of the human scores, from which the weight of their tail is read
 ASSUMED_GAP = 2.0  # without machine texts: the standard deviations by which they are taken to score higher
 
@@ -150,9 +151,13 @@ class Calibration:
 
 
 def _bin_edges(words: np.ndarray, needed: int) -> np.ndarray:
-    """The shortest texts score the most wildly, so their bin is small. The rest are split evenly."""
+    """The shortest texts score the most wildly, so their bin is small. The rest are split evenly.
+
+    Where the texts suffice, no bin is so small that one or two mislabelled texts set its threshold.
+    """
     ordered = np.sort(words)
-    shortest = np.searchsorted(ordered, ordered[min(max(needed, len(words) // 8), len(words)) - 1], side="right")
+    size = max(needed, min(math.ceil(STURDY * needed), len(words) // MOST_BINS), len(words) // 8)
+    shortest = np.searchsorted(ordered, ordered[min(size, len(words)) - 1], side="right")
     for count in range(MOST_BINS - 1, 0, -1) if shortest < len(words) else ():
         edges = np.unique(ordered[shortest + (len(words) - shortest) * np.arange(count) // count])
         if np.diff([*np.searchsorted(ordered, edges), len(words)]).min() >= needed:

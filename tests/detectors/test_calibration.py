@@ -39,6 +39,14 @@ def test_the_rate_is_held_at_every_length():
     assert (texts_needed(0.01), texts_needed(0.001)) == (299, 2995)
 
 
+def test_two_mislabelled_short_texts_do_not_set_a_threshold():
+    human = draw(np.random.default_rng(0), 2700)
+    human.scores[np.argsort(human.words)[:2]] = 20
+    thresholds = Calibration.fit({"detectors": "rank"}, ["en"], 0.01, human, NONE).thresholds(0.01)
+    assert len(thresholds.values) == 4
+    assert thresholds.values.max() < 5
+
+
 def test_what_cannot_be_calibrated_is_refused():
     random, score = np.random.default_rng(0), {"detectors": "rank"}
     with pytest.raises(InputError, match="finer than 400 human texts"):
