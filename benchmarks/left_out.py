@@ -1,6 +1,6 @@
 """The built-in recipe's accuracy on sources and generators that it was not fitted on.
 
-python -m benchmarks.left_out WORK
+python -m benchmarks.left_out WORK [--generators]
 
 WORK is the folder of `python -m jobs.rebuild`, whose cached features it uses. For each source the ensemble is fitted
 again without it, calibrated on unseen passages of the other sources, and tested on the source's own passages.
@@ -63,22 +63,23 @@ def row_for(scores: pd.DataFrame, examples: pd.DataFrame, source: str) -> dict[s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    work = parser.parse_args().work.resolve()
+    parser.add_argument("--generators", action="store_true", help="also remove the source's generators from the rest")
+    arguments = parser.parse_args()
+    work = arguments.work.resolve()
     options = ENSEMBLE | {"members": ENSEMBLE["members"] + ",binoculars"}
     data = TrainingData.of(FitConfig(inputs=work / "fitted.parquet", output=work / "ensemble", **options), Reporter())
-    data = replace(data, tiers={tier: tuple({*names} - {"binoculars"}) for tier, names in data.tiers.items()})
+    data = replace(data, tiers={tier: tuple(sorted({*names} - {"binoculars"})) for tier, names in data.tiers.items()})
     examples = data.examples
     generator = examples.id.map(pd.read_parquet(work / "fitted.parquet").groupby("id").generator.first())
-    for title, strict in (("The source left out", False), ("The source and all its generators left out", True)):
-        rows = {}
-        for source in sorted(examples.source.unique()):
-            own = examples.source == source
-            usual = generator[own & examples.is_machine].value_counts().loc[lambda counts: counts > 30].index
-            scores = scores_without(data, (own | (generator.isin(usual) & strict)).to_numpy())
-            rows[source] = row_for(scores, examples[: len(scores)], source)
-        table = pd.DataFrame(rows)
-        print(f"\n{title}. A member's row is its AUROC; TPR is at 1% FPR.")
-        print(table.assign(mean=table.mean(axis=1)).round(3).to_string(), flush=True)
+    rows = {}
+    for source in sorted(examples.source.unique()):
+        own = examples.source == source
+        usual = generator[own & examples.is_machine].value_counts().loc[lambda counts: counts > 30].index
+        scores = scores_without(data, (own | (generator.isin(usual) & arguments.generators)).to_numpy())
+        rows[source] = row_for(scores, examples[: len(scores)], source)
+    table = pd.DataFrame(rows)
+    print("A member's row is its AUROC; TPR is at 1% FPR.")
+    print(table.assign(mean=table.mean(axis=1)).round(3).to_string())
 
 
 if __name__ == "__main__":

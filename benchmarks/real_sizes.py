@@ -73,7 +73,7 @@ def time_tiers(scorer: str, reference: str, count: int, toy: bool) -> None:
     """The members of the built-in ensemble's two dearer tiers, on texts of a passage's length."""
     texts = [" ".join(text.split()[:120]) for text in texts_of("paragraphs", None, count)]
     layers = (1, 1) if toy else (6, 17)
-    for members, other in ((f"hidden:{layers[0]}", None), (f"hidden:{layers[1]},tokens", reference)):
+    for members, other in ((f"hidden:{layers[0]}", None), (f"hidden:{layers[1]},tokens,sequence", reference)):
         scanner, rates = Scanner(vectors=members, scorer=scorer, reference=other, tolerance=ENSEMBLE_TOLERANCE), []
         for _ in range(3):  # the blocks are compiled in the first or second round
             started = time.perf_counter()

@@ -29,14 +29,27 @@ class Statistic(StrEnum):
     SUMMARY = "summary"  # an encoder's summary token
     NGRAMS = "ngrams"  # hash buckets
     TRACE = "trace"  # each token's place and log-prob
+    # Of each predicted token, from the vocabulary alone.
+    TOKEN = "token"  # its id
+    TOKEN_KIND = "token_kind"  # see `token_kind`
     # Of a rewrite, from its traces and the original's: see `detectors.spans`.
     SPANS = "spans"  # how many it has
     SPAN_SQUARES = "span_squares"  # the sum of their squared effects
 
 
 COUNTS = (Statistic.LENGTH, Statistic.PREDICTED)
+OF_THE_VOCABULARY = (Statistic.TOKEN, Statistic.TOKEN_KIND)
 VECTORS = (Statistic.HIDDEN, Statistic.SUMMARY)
 OF_SPANS = (Statistic.SPANS, Statistic.SPAN_SQUARES)
+TOKEN_KINDS = 9
+
+
+def token_kind(piece: str) -> int:
+    """Space; a word's start or its rest, in lower case or not; digits; a stop; a comma; anything else."""
+    bare = piece.lstrip("Ġ▁")
+    if bare.isalpha():
+        return 1 + (bare == piece) + 2 * (not bare.islower())
+    return 0 if not bare else 5 if bare.isdigit() else 6 if bare[-1] in ".?!" else 7 if bare == "," else 8
 
 
 @dataclass(frozen=True)

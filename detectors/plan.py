@@ -15,7 +15,7 @@ from detectors.stages.base import Finish, Stage
 from detectors.stages.gate import BOTH_ROUNDS, EXPECTED_SHARE, FIRST_ROUND
 from detectors.stages.judge import Judge
 from detectors.stages.measure import Classify, Encode, HashNgrams, Score, ScoreRemotely
-from detectors.stages.mend import Mend
+from detectors.stages.mend import Mend, is_mended
 from detectors.stages.rewrite import Rewrite
 from detectors.stages.split import Split
 from detectors.stages.survey import Survey
@@ -48,7 +48,7 @@ def plan(request: Request, models: Mapping[str, Model], judge: Judge | None = No
         for tier, measurement in enumerate(cascade.measurements):
             stages.append(OpenTier(cascade.ensemble, tier, cascade.gated))
             inner = [*_measure(measurement, models), CloseTier(cascade.ensemble.stack, tier, measurement.members)]
-            if cascade.mends and measurement.local_models:
+            if is_mended(cascade.ensemble.passage_words, cascade.ensemble.languages) and measurement.local_models:
                 inner.insert(0, Mend(models[measurement.local_models[0]].checkpoint))
             stages += [OnPassages(stage, cascade.share(tier)) for stage in inner]
         stages.append(cascade.gather)

@@ -25,7 +25,7 @@ EXPERIMENTS = (
 )
 _FIT, _REPORT = "Ensemble", "Summary and report"
 RECIPE_MEMBERS = {
-    "stack": ("fast_detectgpt", "tokens", "hidden:4", "ngrams"),
+    "stack": ("fast_detectgpt", "tokens", "sequence", "hidden:4", "ngrams"),
     "alta": (
         "encoder:albert/albert-base-v2",
         "encoder:google/electra-small-discriminator",
@@ -211,7 +211,9 @@ class FitConfig(Resources, Settings, Cached):
 
     recipe: str = option("stack", "stack, or alta for the ALTA 2023 recipe.", _FIT, choices=tuple(RECIPE_MEMBERS))
     members: Names = option(
-        (), "Any of: a detector, discrepancy, tokens, ngrams, hidden:LAYER, encoder:MODEL. Default: by recipe.", _FIT
+        (),
+        "Any of: a detector, discrepancy, tokens, sequence, ngrams, hidden:LAYER, encoder:MODEL. Default: by recipe.",
+        _FIT,
     )
     pair_column: str | None = option(None, "Rows with one value here stay in one fold. Default: pair_id.", _FIT)
     source_column: str | None = option(None, "Names data sets, which then weigh alike. Default: source.", _FIT)
@@ -222,6 +224,8 @@ class FitConfig(Resources, Settings, Cached):
         self._set("members", self.members or RECIPE_MEMBERS[self.recipe])
         if len(self.scorer) > 1:
             raise InputError("An ensemble has one --scorer.")
+        if self.recipe == "alta" and "sequence" in self.members:
+            raise InputError("The member sequence needs a network, and the heads of --recipe alta are linear.")
 
 
 @dataclass(frozen=True, kw_only=True)

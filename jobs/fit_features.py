@@ -11,11 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detectors.ensemble.examples import examples_of
-from detectors.ensemble.members import Member, member_named
+from detectors.ensemble.members import Member
 from detectors.ensemble.training import check_enough
 from detectors.errors import InputError
+from detectors.hub import Checkpoint
+from detectors.measurement import Measurement
 from detectors.stages.base import TEXT
 from detectors.stages.judge import MACHINE
+from detectors.stages.mend import Mend
 from detectors.stages.split import decode
 from jobs.columns import find, lay_out, list_corpus, read_all
 from jobs.config import FitConfig, JobConfig
@@ -64,38 +67,48 @@ def read_examples(config: FitConfig, words: int, cache: Path) -> tuple[pd.DataFr
 
 
 class FeatureCache:
-    def __init__(self, job: JobConfig, texts: Sequence[str], reporter: Reporter) -> None:
+    def __init__(self, job: JobConfig, texts: Sequence[str], mended: bool, reporter: Reporter) -> None:
         """The job's output is the cache, and its inputs and vectors are replaced."""
-        self.job, self.texts, self.reporter = job, texts, reporter
-        self.folder = Path(job.output) / digest(texts)
-        self.scans = self.folder / digest(job.fingerprint() | {"vectors": None})
+        self.job, self.texts, self.mended, self.reporter = job, texts, mended, reporter
         self.revisions: dict[str, str] = {}
 
     def vectors(self, members: Sequence[Member], count: int) -> dict[str, pa.ChunkedArray]:
-        """For the first `count` texts. Members that no earlier scan holds are measured together."""
-        states = [OutputFolder(path.parent).read_state() for path in sorted(self.scans.glob("*/state.json"))]
+        """Of one tier, for the first `count` texts. Members that no earlier scan holds are measured together."""
+        texts = self._as_read([member.name for member in members])
+        home = Path(self.job.output) / digest(texts)
+        scans = home / digest(self.job.fingerprint() | {"vectors": None})
+        states = [OutputFolder(path.parent).read_state() for path in sorted(scans.glob("*/state.json"))]
         earlier = {tuple(state.settings["vectors"]): len(state.files) for state in states if state}
-        homes = {member: next((names for names in earlier if member.name in names), None) for member in members}
-        fresh = tuple(sorted(member.name for member in members if homes[member] is None))
+        holders = {member: next((names for names in earlier if member.name in names), None) for member in members}
+        fresh = tuple(sorted(member.name for member in members if holders[member] is None))
         vectors: dict[str, pa.ChunkedArray] = {}
-        for names in dict.fromkeys(home or fresh for home in homes.values()):
-            files = self._files(max(-(-count // FILE_EXAMPLES), earlier.get(names, 0)))
-            needs = (need for name in names for need in member_named(name, self.job.resolved()).needs())
-            paired = self.job.reference if any(need.reference for need in needs) else None
+        for names in dict.fromkeys(holder or fresh for holder in holders.values()):
+            files = _example_files(home, texts, max(-(-count // FILE_EXAMPLES), earlier.get(names, 0)))
+            paired = self.job.reference if any(need.reference for need in self._measurement(names).needs) else None
             classifier = self.job.classifier if "classifier" in names else None
             job = replace(self.job, inputs=files, vectors=names, reference=paired, classifier=classifier)
-            folder = self.scans / digest(names)
+            folder = scans / digest(names)
             self.revisions |= scan(job, folder, reporter=self.reporter)["model_revisions"]
-            own = [member for member in members if (homes[member] or fresh) == names]
+            own = [member for member in members if (holders[member] or fresh) == names]
             table = OutputFolder(folder).read_scores(["id", *(member.column for member in own)])
             vectors |= {member.name: table.sort_by("id")[member.column][:count] for member in own}
         return vectors
 
-    def _files(self, count: int) -> tuple[str, ...]:
-        paths = [self.folder / f"examples-{number:05}.parquet" for number in range(count)]
-        for number, path in enumerate(paths):
-            if not path.exists():
-                ids = range(len(self.texts))[number * FILE_EXAMPLES :][:FILE_EXAMPLES]
-                with Location.of(path).written() as file:
-                    pq.write_table(pa.table({"id": ids, "text": self.texts[ids.start : ids.stop]}), file)
-        return tuple(map(str, paths))
+    def _measurement(self, names: Sequence[str]) -> Measurement:
+        return Measurement.of(replace(self.job, vectors=tuple(names)).resolved())
+
+    def _as_read(self, names: Sequence[str]) -> Sequence[str]:
+        """The texts as a tier of these members gets them in a scan."""
+        if not (self.mended and (models := self._measurement(names).local_models)):
+            return self.texts
+        return Mend(Checkpoint.find(models[0])).load()(pa.table({TEXT: self.texts}))[TEXT].to_pylist()
+
+
+def _example_files(folder: Path, texts: Sequence[str], count: int) -> tuple[str, ...]:
+    paths = [folder / f"examples-{number:05}.parquet" for number in range(count)]
+    for number, path in enumerate(paths):
+        if not path.exists():
+            ids = range(len(texts))[number * FILE_EXAMPLES :][:FILE_EXAMPLES]
+            with Location.of(path).written() as file:
+                pq.write_table(pa.table({"id": ids, "text": texts[ids.start : ids.stop]}), file)
+    return tuple(map(str, paths))

@@ -18,6 +18,7 @@ from detectors.measurement import Measurement
 from detectors.passages import PASSAGE_WORDS
 from detectors.request import Request
 from detectors.settings import ENSEMBLE_TOLERANCE, Settings
+from detectors.stages.mend import is_mended
 from jobs.config import FitConfig, JobConfig, Resources, shared_options
 from jobs.execution import as_curvescan_errors
 from jobs.fit_features import FeatureCache, read_examples
@@ -62,6 +63,7 @@ class TrainingData:
     examples: pd.DataFrame
     matrices: dict[str, Matrix]  # by member; those of dear members hold the first examples only
     revisions: dict[str, str]
+    languages: list[str]
     unusable: int
 
     @classmethod
@@ -71,7 +73,9 @@ class TrainingData:
         (measurement,) = Request.of(job).measurements
         with as_curvescan_errors():
             examples, unusable = read_examples(config, _passage_words(config), Path(job.output))
-        cache, tiers = FeatureCache(job, examples.text.tolist(), reporter), tiers_of(measurement.members)
+        languages = common_languages(list(map(load_identifier(), examples.text[:LANGUAGE_SAMPLE])))
+        cache = FeatureCache(job, examples.text.tolist(), is_mended(_passage_words(config), languages), reporter)
+        tiers = tiers_of(measurement.members)
         vectors: dict[str, pa.ChunkedArray] = {}
         usable = np.ones(len(examples), bool)
         for tier, names in tiers.items():
@@ -85,9 +89,8 @@ class TrainingData:
             for column in [vectors[member.name]]
         }
         unusable += int((~usable).sum())
-        return cls(
-            config, measurement, tiers, examples[usable].reset_index(drop=True), matrices, cache.revisions, unusable
-        )
+        examples = examples[usable].reset_index(drop=True)
+        return cls(config, measurement, tiers, examples, matrices, cache.revisions, languages, unusable)
 
     def fit(self, chosen: np.ndarray | None = None) -> Fit:
         """On all examples, or on those of a mask."""
@@ -99,9 +102,8 @@ class TrainingData:
 
     def ensemble(self, fitted: Fit) -> FittedEnsemble:
         on_the_hub = {name: self.revisions[name] for name in self.measurement.local_models if not Path(name).is_dir()}
-        languages = common_languages(list(map(load_identifier(), self.examples.text[:LANGUAGE_SAMPLE])))
         settings = self.measurement.used_settings()
-        return FittedEnsemble(fitted.stack, settings, on_the_hub, _passage_words(self.config), languages)
+        return FittedEnsemble(fitted.stack, settings, on_the_hub, _passage_words(self.config), self.languages)
 
 
 def _passage_words(config: FitConfig) -> int:

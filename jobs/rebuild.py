@@ -6,7 +6,7 @@ python -m jobs.rebuild WORK_FOLDER INPUT...
 import argparse
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ import pandas as pd
 from detectors.calibration import FILE, LEAST_WORDS
 from detectors.ensemble.cascade import BUILT_IN
 from detectors.ensemble.fitted import DESCRIPTION, WEIGHTS
+from detectors.passages import PASSAGE_WORDS
 from detectors.stages.judge import HUMAN, MACHINE
 from jobs.calibrating import calibrate
 from jobs.cli.terminal import Terminal
@@ -34,14 +35,20 @@ WRITERS: dict[str, dict[str, Any]] = {
     "HuggingFaceTB/SmolLM2-360M": {"pairs": 256, "top_k": 50, "temperature": 0.9},
     "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 256, "top_k": 50, "temperature": 0.9},
 }
+# Sampled hot or from the whole vocabulary, text has the unlikely words that would otherwise always mean a person.
+HOT_WRITERS: dict[str, dict[str, Any]] = {
+    "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 192, "top_k": 100, "temperature": 1.3},
+    "HuggingFaceTB/SmolLM2-135M-Instruct": {"pairs": 512, "top_k": 0},
+}
 ENSEMBLE: dict[str, Any] = {
     "scorer": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "reference": "HuggingFaceTB/SmolLM2-135M",
-    "members": "ngrams,hidden:6,hidden:17,tokens",
-    "dear_passages": 9000,
+    "members": "ngrams,hidden:6,tokens,sequence",
+    "dear_passages": 12_000,
 }
 # By --tiers: the most human and machine texts to calibrate on. Without gates a text costs about five times as much.
 CALIBRATION_TEXTS = {"first": (5000, 1000), "cascade": (5000, 1000), "all": (5000, 300)}
+EXCERPTS = 600  # of human texts: few whole ones are short, and short texts need a threshold of their own
 
 
 def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter) -> None:
@@ -52,6 +59,7 @@ def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter
     shuffled, calibrations = held_out.iloc[held_out.id.map(_uniform).argsort()], {}
     for tiers, sizes in CALIBRATION_TEXTS.items():
         texts = [shuffled[shuffled.label == label][:size] for label, size in zip((HUMAN, MACHINE), sizes, strict=True)]
+        texts.append(excerpts(texts[0])[:EXCERPTS])
         _write_if_changed(pd.concat(texts), path := work / f"calibration-{tiers}.parquet")
         options: dict[str, Any] = {"ensemble": config.output, "tiers": tiers, "keep": "source,origin,generator"}
         calibrations[tiers] = calibrate(path, work / tiers, overwrite=True, reporter=reporter, **options)
@@ -66,6 +74,7 @@ def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter
         "inputs": {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in inputs},
         "texts": {" / ".join(key): "{} fitted on, {} held out".format(*row) for key, row in counts.iterrows()},
         "writers": WRITERS,
+        "hot_writers": HOT_WRITERS,
         "fit": results,
         "calibrations": calibrations,
     }
@@ -95,16 +104,31 @@ def continuations(corpus: pd.DataFrame, work: Path, reporter: Reporter) -> pd.Da
         for words in [page.text.split()]
         for start in range(0, min(len(words) - PROMPT_WORDS // 2, 3 * PROMPT_WORDS), PROMPT_WORDS)
     ).sample(frac=1, random_state=0)
-    written = []
-    for place, (writer, options) in enumerate(WRITERS.items()):
-        given, path = (work / f"{kind}-{Path(writer).name}.parquet" for kind in ("prompts", "written"))
+    texts = pd.concat(
+        [*_written(prompts, WRITERS, "", work, reporter), *_written(prompts[::-1], HOT_WRITERS, "-hot", work, reporter)]
+    )
+    return texts.assign(pair_id=texts.page, source=WEB, origin="model-written", held_out=False).drop(columns="page")
+
+
+def _written(
+    prompts: pd.DataFrame, writers: dict[str, dict[str, Any]], suffix: str, work: Path, reporter: Reporter
+) -> Iterator[pd.DataFrame]:
+    for place, (writer, options) in enumerate(writers.items()):
+        given, path = (work / f"{kind}-{Path(writer).name}{suffix}.parquet" for kind in ("prompts", "written"))
         if not path.exists():
-            prompts[place :: len(WRITERS)].to_parquet(given, index=False)
+            prompts[place :: len(writers)].to_parquet(given, index=False)
             lengths: dict[str, Any] = {"prompt_tokens": 20, "tokens": 170}
             generate(given, path, source=writer, keep="page", reporter=reporter, **lengths, **options)
-        written.append(pd.read_parquet(path).query("label == @MACHINE"))
-    texts = pd.concat(written)
-    return texts.assign(pair_id=texts.page, source=WEB, origin="model-written", held_out=False).drop(columns="page")
+        texts = pd.read_parquet(path).query("label == @MACHINE")
+        yield texts.assign(id=texts.id + suffix, generator=texts.generator + suffix)
+
+
+def excerpts(texts: pd.DataFrame) -> pd.DataFrame:
+    """The opening of each long text, at lengths from the least that is judged up to a passage."""
+    lengths = (LEAST_WORDS + int(_uniform(f"{name} words") * (PASSAGE_WORDS - LEAST_WORDS)) for name in texts.id)
+    openings = [" ".join(text.split()[:words]) for text, words in zip(texts.text, lengths, strict=True)]
+    long = texts.text.str.split().str.len() > 2 * PASSAGE_WORDS  # or the excerpt would all but repeat its text
+    return texts.assign(id=texts.id + "-opening", text=openings)[long]
 
 
 def fit_config(work: Path, inputs: Sequence[Path], reporter: Reporter) -> FitConfig:

@@ -16,7 +16,7 @@ from detectors.engine.resident import resident
 from detectors.engine.statistics import fastest_predictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
-from detectors.needs import COUNTS, Need, Statistic
+from detectors.needs import COUNTS, OF_THE_VOCABULARY, Need, Statistic
 from detectors.settings import EngineSettings
 
 # Logits that exist at once, and logits that are reduced at once: on a CPU the second lot must stay in the cache.
@@ -65,11 +65,15 @@ class LocalScorer:
         """A value a text for each need; NaN where a text has no token to predict."""
         encoded = [self.tokenizer.prefix + ids for ids in self.tokenizer.encode(texts)]
         lengths = np.array([len(ids) for ids in encoded], dtype=np.float64)
-        readings = self._read(encoded, [need for need in needs if need.statistic not in COUNTS])
+        readings = self._read(encoded, [need for need in needs if need.statistic not in COUNTS + OF_THE_VOCABULARY])
 
         def result(need: Need) -> Any:
             if need.statistic in COUNTS:
                 return np.maximum(lengths - (need.statistic == Statistic.PREDICTED), 0)
+            if need.statistic in OF_THE_VOCABULARY:
+                return [
+                    ids[1:] if need.statistic == Statistic.TOKEN else self.tokenizer.kinds[ids[1:]] for ids in encoded
+                ]
             if need.statistic == Statistic.HIDDEN:
                 width = self.models[need.model].model.config.get_text_config().hidden_size
                 sums = np.reshape([sum((run[need] for run in runs), np.zeros(width)) for runs in readings], (-1, width))

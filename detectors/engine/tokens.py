@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+import numpy as np
+
 from detectors.engine.loading import load_tokenizer
 from detectors.errors import InputError
 from detectors.hub import Checkpoint
+from detectors.needs import token_kind
 
 
 class Tokenizer:
@@ -31,6 +34,13 @@ class Tokenizer:
     @cached_property
     def vocabulary(self) -> dict[str, int]:
         return self.backend.get_vocab()
+
+    @cached_property
+    def kinds(self) -> np.ndarray:
+        """By id."""
+        kinds = np.zeros(max(self.vocabulary.values()) + 1, np.uint8)
+        kinds[list(self.vocabulary.values())] = list(map(token_kind, self.vocabulary))
+        return kinds
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         encoded = [encoding.ids for encoding in self.backend.encode_batch_fast(texts, add_special_tokens=False)]

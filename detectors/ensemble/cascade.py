@@ -38,10 +38,6 @@ class Cascade:
         gated = settings.tiers == "cascade" and len(tiers) > 1
         return cls(ensemble, measurements, gated, Cutter(ensemble.passage_words, settings.max_passages), gather)
 
-    @property
-    def mends(self) -> bool:
-        return bool(self.ensemble.passage_words) and self.ensemble.languages == ["en"]
-
     def share(self, tier: int) -> float:
         """Of the passages, expected to reach this tier."""
         return self.ensemble.stack.tiers[tier].reached if self.gated else 1.0

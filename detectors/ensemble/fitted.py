@@ -1,6 +1,7 @@
 """A fitted ensemble, and its folder: `ensemble.json` and `weights.safetensors`."""
 
 import hashlib
+import itertools
 import json
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -17,8 +18,8 @@ from detectors.needs import Floats
 
 FORMAT_VERSION = 2
 DESCRIPTION, WEIGHTS = "ensemble.json", "weights.safetensors"
-LONE_LEEWAY = 2.0  # in log-odds
-_HIDDEN = "(hidden) "
+LONE_LEEWAY = 4.0  # in log-odds
+_HIDDEN = "(hidden "
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,8 @@ class FittedEnsemble:
         """By name, in the order to write them. The description holds a digest of the weights."""
         heads = self.stack.heads | {f"(top {tier})": top for tier, top in enumerate(self.stack.tops)}
         tensors = {name: np.append(head.weights, head.bias) for name, head in heads.items()}
-        tensors |= {_HIDDEN + name: head.hidden for name, head in heads.items() if head.hidden is not None}
+        for name, head in heads.items():
+            tensors |= {f"{_HIDDEN}{depth}) {name}": layer for depth, layer in enumerate(head.hidden)}
         weights = safetensors.numpy.save(
             {name: np.ascontiguousarray(each, np.float32) for name, each in tensors.items()}
         )
@@ -104,7 +106,7 @@ class FittedEnsemble:
                 raise ValueError(f"{WEIGHTS} is damaged, or belongs to another fit")
             tensors = safetensors.numpy.load(weights)
             heads = {
-                name: Head(row[:-1].astype(np.float64), float(row[-1]), tensors.get(_HIDDEN + name))
+                name: Head(row[:-1].astype(np.float64), float(row[-1]), _hidden_layers(tensors, name))
                 for name, row in tensors.items()
                 if not name.startswith(_HIDDEN)
             }
@@ -116,3 +118,8 @@ class FittedEnsemble:
             return cls(stack, *(description[key] for key in ("settings", "revisions", "passage_words", "languages")))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"--ensemble {folder} is not a usable output of `fit`: {first_line(error)}") from error
+
+
+def _hidden_layers(tensors: dict[str, np.ndarray], name: str) -> tuple[np.ndarray, ...]:
+    keys = (f"{_HIDDEN}{depth}) {name}" for depth in itertools.count())
+    return tuple(tensors[key] for key in itertools.takewhile(tensors.__contains__, keys))

@@ -1,35 +1,53 @@
 """Heads, which turn features into log-odds, and the ways to train one."""
 
+import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from detectors.ensemble.members import Matrix
+from detectors.ensemble.sequences import Sequences
 from detectors.needs import Floats
 
 # Features, whether each row is machine text, and the rows' weights; without them both classes weigh alike.
 Labelled = tuple[Matrix, np.ndarray, Floats | None]
+_TEXTS_AT_ONCE = 32
 
 
 @dataclass(frozen=True)
 class Head:
     weights: Floats
     bias: float
-    hidden: np.ndarray | None = None  # a layer of rectified units before the weights; its last row is their bias
+    # Layers of rectified units before the weights; the last row of each is its bias. Of sequences, all but the last
+    # layer read single tokens, and the last reads their mean.
+    hidden: tuple[np.ndarray, ...] = ()
 
     @property
     def width(self) -> int:
-        return len(self.weights) if self.hidden is None else len(self.hidden) - 1
+        return len(self.hidden[0]) - 1 if self.hidden else len(self.weights)
 
     def logits(self, features: Matrix) -> Floats:
-        if self.hidden is not None:
-            features = np.maximum(features.astype(np.float64) @ self.hidden[:-1] + self.hidden[-1], 0)
+        if isinstance(features, Sequences):
+            starts = range(0, features.shape[0], _TEXTS_AT_ONCE)
+            means = [self._token_means(features[start : start + _TEXTS_AT_ONCE]) for start in starts]
+            features = np.concatenate([np.zeros((0, len(self.hidden[-1]) - 1)), *means])
+        if self.hidden:
+            features = _rectified(features.astype(np.float64), self.hidden[-1])
         return features @ self.weights + self.bias
+
+    def _token_means(self, texts: Sequences) -> Floats:
+        units = functools.reduce(_rectified, (each.astype(np.float32) for each in self.hidden[:-1]), texts.tokens)
+        return np.add.reduceat(units, texts.starts) / texts.lengths[:, None]
 
     def loss(self, features: Matrix, is_machine: np.ndarray, weight: Floats | None) -> float:
         return float(np.average(np.logaddexp(0, np.where(is_machine, -1, 1) * self.logits(features)), weights=weight))
+
+
+def _rectified(inputs: np.ndarray, layer: np.ndarray) -> np.ndarray:
+    return np.maximum(inputs @ layer[:-1] + layer[-1], 0)
 
 
 # After each epoch or iteration: the loss on each of the watched sets.
@@ -49,6 +67,7 @@ def train_by_adamw(data: Labelled, watched: list[Labelled], seed: int) -> tuple[
     """
     rate, decay, batch, epochs, beta1, beta2 = 1e-3, 0.01, 128, 300, 0.9, 0.999
     (features, is_machine, _), random = data, np.random.default_rng(seed)
+    assert not isinstance(features, Sequences)
     row, mean, square = np.zeros((3, features.shape[1] + 1), np.float32)
     step, curve = 0, []
     for _ in range(epochs):
@@ -68,7 +87,8 @@ def train_by_adamw(data: Labelled, watched: list[Labelled], seed: int) -> tuple[
 
 def train_by_lbfgs(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:
     """Logistic regression on standardised features unless they are sparse."""
-    features, is_machine, weight = data
+    features: Any = data[0]
+    is_machine, weight = data[1:]
     centre, scale, penalty = np.zeros(features.shape[1]), np.ones(features.shape[1]), 0.1
     if isinstance(features, np.ndarray):
         # The prior gives the logit a standard deviation of about 3, however many features there are.
@@ -100,33 +120,16 @@ def train_by_lbfgs(data: Labelled, watched: list[Labelled], seed: int) -> tuple[
 
 
 def train_by_shape(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:
-    """Small networks on a vector, and logistic regression on n-grams or on a single score.
+    """Small networks on a vector or a sequence, and logistic regression on n-grams or on a single score.
 
     Machine text is of several kinds: a chat model's is likelier than a person's, and one sampled hot is less so. No
     plane divides them all from human text.
     """
-    from sklearn.neural_network import MLPClassifier
-
     features, is_machine, weight = data
-    rows, width = features.shape
-    if width == 1 or not isinstance(features, np.ndarray):
+    if features.shape[1] == 1 or not isinstance(features, np.ndarray | Sequences):
         return train_by_lbfgs(data, watched, seed)
-    networks, units, batch, steps = 4, 48, min(200, rows), 800
-    centre, scale = features.mean(0), features.std(0) + 1e-6
-    standardised, weight = (features - centre) / scale, balanced(is_machine) if weight is None else weight
-    bag = [
-        MLPClassifier(units, alpha=width / 500, batch_size=batch, learning_rate_init=0.003, random_state=random)
-        for random in (np.random.RandomState([seed % 2**32, each]) for each in range(networks))
-    ]
-    curve = []
-    for _ in range(min(-(-steps * batch // rows), 100)):
-        for network in bag:
-            network.partial_fit(standardised, is_machine, sample_weight=weight, classes=[False, True])
-        # The mean of their log-odds is one wider network.
-        first = np.hstack([network.coefs_[0] for network in bag]) / scale[:, None]
-        biases = np.concatenate([network.intercepts_[0] for network in bag]) - centre @ first
-        second = np.concatenate([network.coefs_[1][:, 0] for network in bag]) / networks
-        bias = np.mean([network.intercepts_[1][0] for network in bag])
-        head = Head(second, float(bias), np.vstack([first, biases]))
-        curve.append([head.loss(*each) for each in watched])
-    return head, curve
+    from detectors.engine.networks import train_bag
+
+    networks = train_bag(features, is_machine, balanced(is_machine) if weight is None else weight, seed)
+    heads = [Head(*network) for network in networks]
+    return heads[-1], [[head.loss(*each) for each in watched] for head in heads]

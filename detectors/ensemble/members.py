@@ -11,17 +11,18 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from detectors.ensemble import token_features
+from detectors.ensemble.sequences import Sequences, token_rows
 from detectors.errors import InputError
 from detectors.methods import DETECTORS
 from detectors.methods.base import Detector, evaluate
 from detectors.methods.detectgpt import Discrepancy
-from detectors.needs import Floats, Need, Statistic
+from detectors.needs import OF_THE_VOCABULARY, Floats, Need, Statistic
 from detectors.ngrams import BUCKETS, NGRAM_MODEL
 from detectors.score_columns import score_columns
 from detectors.settings import Settings
 from detectors.stages.base import feature
 
-Matrix: TypeAlias = np.ndarray | csr_array
+Matrix: TypeAlias = np.ndarray | csr_array | Sequences
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,28 @@ class TokenStatistics(Member):
 
 
 @dataclass(frozen=True)
+class TokenSequence(Member):
+    """The same statistics token by token, beside each token's id and kind. The column holds them one after another."""
+
+    model: str
+    reference: str | None
+
+    def needs(self) -> tuple[Need, ...]:
+        own = (Need(statistic, self.model, by_token=True) for statistic in OF_THE_VOCABULARY)
+        return (*own, *token_features.needs(self.model, self.reference))
+
+    def features(self, table: pa.Table) -> pa.Array:
+        columns = [table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()]
+        rows = (np.concatenate(each, dtype=np.float32) for each in zip(*columns, strict=True))
+        least = token_features.LEAST_TOKENS * len(columns)
+        return pa.array([row if len(row) >= least and np.isfinite(row).all() else None for row in rows], self.type)
+
+    def matrix(self, features: pa.Array) -> Matrix:
+        texts = [token_rows(*row.reshape(len(self.needs()), -1)) for row in features.to_numpy(zero_copy_only=False)]
+        return Sequences(np.ascontiguousarray(np.concatenate(texts)), np.array(list(map(len, texts))))
+
+
+@dataclass(frozen=True)
 class Probe(Member):
     """A frozen model's vector: an encoder's summary token, or the mean of one of the scorer's layers."""
 
@@ -119,6 +142,8 @@ def member_named(name: str, settings: Settings) -> Member:
         return Probe(name, Need(Statistic.HIDDEN, scorer, layer=int(detail)))
     if name == "tokens":
         return TokenStatistics(name, scorer, settings.reference)
+    if name == "sequence":
+        return TokenSequence(name, scorer, settings.reference)
     if name == "ngrams":
         return Ngrams(name)
     if name == Discrepancy.name:
@@ -126,8 +151,8 @@ def member_named(name: str, settings: Settings) -> Member:
     if name in DETECTORS:
         return ScoreMember(name, score_columns(name, settings, {})[0].detectors[0])
     raise InputError(
-        f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, ngrams, hidden:LAYER or "
-        "encoder:MODEL."
+        f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, sequence, ngrams, "
+        "hidden:LAYER or encoder:MODEL."
     )
 
 

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from detectors.needs import Floats, Need, Statistic
 
+LEAST_TOKENS = 3
 _RANKS = np.log([1.5, 2.5, 5.5, 10.5, 20.5, 50.5, 100.5, 300.5, 1000.5, 5000.5])
 _DEVIATIONS = np.array([-4, -3, -2, -1.5, -1, -0.5, 0, 0.5, 1])
 _GAINS = np.array([-2, -1, -0.5, -0.2, 0, 0.2, 0.5, 1])
@@ -24,7 +25,7 @@ def needs(scorer: str, reference: str | None) -> tuple[Need, ...]:
 
 def summarise(*by_token: Floats) -> NDArray[np.float32] | None:
     """None for a text that is too short. The first token is left out: it is the noisiest, in rounding too."""
-    if len(by_token[0]) < 3:
+    if len(by_token[0]) < LEAST_TOKENS:
         return None
     log_prob, log_rank, entropy, variance, *of_scorer = (values[1:] for values in by_token)
     surplus, floored = log_prob + entropy, np.maximum(log_prob, _LEAST_LOG_PROB)

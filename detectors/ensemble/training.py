@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from detectors.ensemble.fitted import Stack, Tier, top_features
+from detectors.ensemble.gates import set_gates
 from detectors.ensemble.heads import Curve, Head, Labelled, balanced, train_by_adamw, train_by_lbfgs, train_by_shape
 from detectors.ensemble.members import Matrix, Member
 from detectors.errors import InputError
@@ -15,14 +16,13 @@ from detectors.metrics import evaluate_scores
 from detectors.needs import Floats, Statistic
 from detectors.settings import ENSEMBLE
 
-TENTHS = 10  # of the groups: one for the test, one for validation, and eight in four folds for training
+TENTHS = 10  # of the groups: one for the test, one for validation, and eight for training
 FOLDS = 4
+SOURCE_FOLDS = range(3, 6)  # so many, where whole sources can be left out
+LEAST_IN_A_FOLD = 100
 
 TIERS = ("screen", "probe", "scorer", "rewrites")
 DEAR_TIERS = TIERS[2:]
-# A gate may cost this share of the passages that the last tier would flag at this false-positive rate.
-GATE_LOSS, GATE_FPR = 0.015, 0.01
-GATE_SLOPE = 0.75  # of what a passage in a long document must score more; a cheap tier sees only part of that
 
 
 Trainer = Callable[[Labelled, list[Labelled], int], tuple[Head, Curve]]
@@ -80,6 +80,18 @@ def deal(is_machine: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
     return tenths
 
 
+def source_folds(examples: Examples, measured: int) -> np.ndarray | None:
+    """Folds of whole sources, if several have enough of both classes in the rows that every member has measured.
+
+    They make a top trust a member as far as it carries over to a new source. Probes and n-grams know their own sources
+    best, and folds by group would favour them.
+    """
+    by_source = examples.sources % SOURCE_FOLDS[-1]
+    counts = np.zeros((by_source.max() + 1, 2))
+    np.add.at(counts, (by_source[:measured], examples.is_machine[:measured].astype(int)), 1)
+    return by_source if len(counts) in SOURCE_FOLDS and counts.min() >= LEAST_IN_A_FOLD else None
+
+
 def check_enough(is_machine: np.ndarray, groups: np.ndarray) -> None:
     human, machine = (len(np.unique(groups[rows])) for rows in (~is_machine, is_machine))
     if min(human, machine) < 2 * TENTHS:
@@ -95,7 +107,8 @@ def fit_stack(
     """A dear member's matrix may hold the first examples only; so may then those of later tiers."""
     is_machine, tenths = examples.is_machine, deal(examples.is_machine, examples.groups, seed)
     test, validation, training = (np.flatnonzero(rows) for rows in (tenths == 0, tenths == 1, tenths > 1))
-    folds = tenths % FOLDS
+    by_source = source_folds(examples, min(matrix.shape[0] for matrix in matrices.values()))
+    folds = tenths % FOLDS if by_source is None else by_source
 
     def labelled(matrix: Matrix, rows: np.ndarray) -> Labelled:
         rows = rows[rows < matrix.shape[0]]
@@ -109,7 +122,7 @@ def fit_stack(
             watched = [labelled(matrix, rows) for rows in (training, validation)]
             heads[name], curves[name] = recipe.train(watched[0], watched, seed)
             logits[name] = heads[name].logits(matrix)
-            for fold in range(FOLDS):
+            for fold in np.unique(folds):
                 head, _ = recipe.train(labelled(matrix, training[folds[training] != fold]), [], seed)
                 held = training[(folds[training] == fold) & (training < matrix.shape[0])]
                 logits[name][held] = head.logits(matrix[held])
@@ -119,12 +132,13 @@ def fit_stack(
         )
         watched = [labelled(inputs, rows) for rows in (training, validation)]
         top, curve = recipe.train_top(watched[0], watched, seed)
+        top = top if by_source is None else _rescaled(top, watched[1])
         tops.append(top)
         scores.append(top.logits(inputs))
     curves[ENSEMBLE], logits[ENSEMBLE] = curve, scores[-1]
 
     test, common = test[test < measured], training[training < measured]
-    gates = _gates([each[common] for each in scores], is_machine[common])
+    gates = set_gates(list(tiers), [each[common] for each in scores], is_machine[common])
     staged = tuple(
         Tier(name, tuple(members), *gate) for (name, members), gate in zip(tiers.items(), gates, strict=True)
     )
@@ -137,15 +151,9 @@ def fit_stack(
     return Fit(Stack(staged, heads, tuple(tops), recipe.stacks_probabilities), curves, results, rows)
 
 
-def _gates(scores: Sequence[Floats], is_machine: np.ndarray) -> list[tuple[tuple[float, float], float, float]]:
-    """Each tier's band and slope, and the share of the human passages that reach the tier."""
-    caught = is_machine & (scores[-1] >= np.quantile(scores[-1][~is_machine], 1 - GATE_FPR))
-    caught = caught if caught.any() else is_machine
-    gates, still_open = [], np.ones(len(is_machine), bool)
-    for own in scores:
-        low = min(np.quantile(own[caught], GATE_LOSS), 0)
-        high = max(each[~is_machine].max() for each in (own, scores[-1]))
-        slope = GATE_SLOPE * own[~is_machine].std() / max(scores[-1][~is_machine].std(), 1e-9)
-        gates.append(((float(low), max(float(high), 0)), float(slope), float(still_open[~is_machine].mean())))
-        still_open &= (low < own) & (own < high)
-    return gates
+def _rescaled(top: Head, validation: Labelled) -> Head:
+    """A top that has seen only new sources is too unsure of text like the fit's, whose log-odds it should give."""
+    inputs, is_machine, weight = validation
+    line, _ = train_by_lbfgs((top.logits(inputs)[:, None], is_machine, weight), [], 0)
+    slope = line.weights[0]
+    return Head(slope * top.weights, slope * top.bias + line.bias) if slope > 1 else top

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -11,6 +12,11 @@ from detectors.stages.base import TEXT, Stage, Transform, with_column
 
 _LOWER_CASE_WORD = re.compile(r"(?<![^ (\"-])[a-z]{4,20}(?![^ ,.;:!?)\"-])")  # names and code are left alone
 LEAST_COUNT = 200  # in the dictionary, of a word that may be put in
+
+
+def is_mended(passage_words: int, languages: Sequence[str]) -> bool:
+    """Whether such an ensemble's models read mended text, in its fit and in its use alike."""
+    return bool(passage_words) and list(languages) == ["en"]
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,14 @@ from sklearn.linear_model import LogisticRegression
 from tokenizers import processors
 
 from detectors import InputError, Scanner, Settings
+from detectors.engine import networks
 from detectors.ensemble.examples import examples_of
-from detectors.ensemble.heads import train_by_adamw, train_by_lbfgs
+from detectors.ensemble.fitted import FittedEnsemble, Stack, Tier
+from detectors.ensemble.gates import MOST_PASSED
+from detectors.ensemble.heads import Head, train_by_adamw, train_by_lbfgs, train_by_shape
 from detectors.ensemble.members import member_named
-from detectors.ensemble.training import RECIPES, Examples, deal, fit_stack, tiers_of
+from detectors.ensemble.sequences import Sequences
+from detectors.ensemble.training import RECIPES, Examples, deal, fit_stack, source_folds, tiers_of
 from detectors.ngrams import hash_ngrams
 from tests.support import models
 from tests.support.models import TEXTS
@@ -67,6 +71,63 @@ def test_token_features_start_with_the_baselines(scorer, other_scorer):
     paired = features(TEXTS[0], "tokens", scorer=other_scorer, reference=scorer)[0]
     assert paired[: len(alone)] == pytest.approx(alone, abs=1e-3)
     assert len(paired) > len(alone)
+
+
+def test_a_sequence_has_a_row_for_each_token_whatever_texts_are_beside_it(scorer):
+    text, member = "So, so, 42.", member_named("sequence", Settings(scorer=scorer))
+    log_probs, ids = models.plain_log_probs(scorer, text)
+    first, _, short = features([text, TEXTS[0], "So"], "sequence", scorer=scorer)
+    tokens, kinds, own, *_ = np.reshape(first, (6, -1))
+    assert (tokens.tolist(), short) == (ids[1:].tolist(), None)
+    assert kinds.tolist() == [2, 7, 1, 2, 7, 0, 5, 5, 6]  # of o|,| s|o|,| |4|2|.
+    np.testing.assert_allclose(own, log_probs[:-1].gather(1, ids[1:, None])[:, 0], atol=1e-3)
+
+    both = member.matrix(pa.array(features([TEXTS[0], text], "sequence", scorer=scorer), member.type))
+    alone = member.matrix(pa.array([first], member.type))
+    np.testing.assert_allclose(both[[1]].tokens, alone.tokens, atol=1e-3)
+    seen, pair_seen = alone.tokens[:, -2:].T
+    assert (np.flatnonzero(seen).tolist(), np.flatnonzero(pair_seen).tolist()) == ([2, 3], [3])
+
+
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=6), st.data())
+def test_sequences_are_indexed_by_text(lengths, data):
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    chosen = data.draw(st.lists(st.integers(0, len(lengths) - 1), max_size=8))
+    taken = Sequences(owners[:, None], np.array(lengths))[chosen]
+    assert taken.tokens[:, 0].tolist() == [text for text in chosen for _ in range(lengths[text])]
+
+
+def test_a_sequence_head_learns_what_no_mean_shows_and_survives_saving(tmp_path):
+    """In machine text two columns agree token by token. Each column alone is the same in both classes."""
+    random = np.random.default_rng(0)
+    lengths = random.integers(20, 200, len(IS_MACHINE))
+    first, second = random.normal(size=(2, lengths.sum())).astype(np.float32)
+    texts = Sequences(np.column_stack([first, np.where(IS_MACHINE.repeat(lengths), first, second)]), lengths)
+    training, test = ((texts[rows], IS_MACHINE[rows], None) for rows in (slice(400), slice(400, None)))
+    head, curve = train_by_shape(training, [test], seed=0)
+    assert ((head.logits(test[0]) > 0) == test[1]).mean() > 0.97
+    assert curve[-1] < curve[0]
+    np.testing.assert_array_equal(head.weights, train_by_shape(training, [], seed=0)[0].weights)
+
+    stack = Stack((Tier("scorer", ("sequence",), (0, 0), 0, 1),), {"sequence": head}, (Head(np.ones(1), 0),), False)
+    for name, content in FittedEnsemble(stack, {}, {}, 120, ["en"]).files().items():
+        (tmp_path / name).write_bytes(content)
+    loaded = FittedEnsemble.load(tmp_path).stack.heads["sequence"]
+    np.testing.assert_allclose(loaded.logits(texts), head.logits(texts), atol=1e-4)
+
+
+@pytest.mark.parametrize("on_sequences", [False, True])
+@torch.no_grad()
+def test_a_head_is_the_mean_of_the_networks_that_were_trained(on_sequences):
+    random, count = torch.Generator().manual_seed(0), networks.TOKENS_A_TEXT  # so that a step sees every token
+    values = (5 + 3 * RANDOM.normal(size=(20 * count, 3))).astype(np.float32)
+    inputs = Sequences(values, np.full(20, count)) if on_sequences else values[:20]
+    bag = networks.bag_for(inputs, random)
+    for parameter in bag.parameters():
+        parameter.normal_(std=0.3, generator=random)
+    bag(torch.arange(20))  # moves the running means
+    expected = bag.eval()(torch.arange(20)).mean(0)[:, 0]
+    np.testing.assert_allclose(Head(*bag.as_one()).logits(inputs), expected, atol=1e-3)
 
 
 @given(st.lists(st.text("abcXY .,é", max_size=40), max_size=5))
@@ -139,3 +200,26 @@ def test_the_top_distrusts_a_member_that_only_memorises():
     assert fitted.stack.tops[0].weights[1] < 0.2 * fitted.stack.tops[0].weights[0]
     assert leaky.stack.tops[0].weights[1] > 0.2 * leaky.stack.tops[0].weights[0]
     assert fitted.rows == {"training": 480, "validation": 60, "test": 60}
+
+
+def test_the_top_distrusts_a_member_that_knows_only_its_own_sources():
+    random, rows = np.random.default_rng(0), np.arange(1800)
+    is_machine, sources = random.random(len(rows)) < 0.5, rows % 3
+    local = random.normal(size=(len(rows), 3))
+    local[rows, sources] += 3 * (is_machine - 0.5)  # each source gives its labels away in a column of its own
+    matrices = {"local": local, "general": random.normal(size=(len(rows), 1)) + 1.5 * is_machine[:, None]}
+    by_source, by_group = (
+        fit_stack({"probe": list(matrices)}, matrices, Examples(is_machine, rows, each), RECIPES["stack"], 0)
+        for each in (sources, sources * 0)
+    )
+    (local_weight, general_weight), unwary = by_source.stack.tops[0].weights, by_group.stack.tops[0].weights
+    assert local_weight < 0.2 * general_weight
+    assert unwary[0] > 0.5 * unwary[1]
+    assert source_folds(Examples(is_machine, rows, np.where(is_machine, 3, sources)), len(rows)) is None
+
+
+def test_a_blind_tier_still_passes_on_only_its_share_of_human_passages():
+    matrices = {"blind": SIGNAL[:, 2:], "sharp": SIGNAL[:, :1]}
+    examples = Examples(IS_MACHINE, np.arange(600), np.zeros(600, int))
+    _, dear = fit_stack({"probe": ["blind"], "scorer": ["sharp"]}, matrices, examples, RECIPES["stack"], 0).stack.tiers
+    assert dear.reached == pytest.approx(MOST_PASSED["scorer"], abs=0.02)

@@ -28,8 +28,8 @@ def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer)
     write(tmp_path / "train.parquet", training)
     write(tmp_path / "new.parquet", corpus(10, seed=1))
     model, options = tmp_path / "model", {"scorer": scorer}
-    result = fit(tmp_path / "train.parquet", model, members="fast_detectgpt,tokens,hidden:1,ngrams", **options)
-    assert list(result["test"]) == ["ngrams", "hidden:1", "fast_detectgpt", "tokens", "ensemble"]
+    result = fit(tmp_path / "train.parquet", model, members="fast_detectgpt,tokens,sequence,hidden:1,ngrams", **options)
+    assert list(result["test"]) == ["ngrams", "hidden:1", "fast_detectgpt", "sequence", "tokens", "ensemble"]
     assert result["test"]["ensemble"]["accuracy"] == 1
     assert list(result["rows"].values())[-1] == 2
     assert (model / "loss.png").read_bytes().startswith(b"\x89PNG")
