@@ -1,6 +1,5 @@
 """The fastest matrix route for the device, swapped into stock models."""
 
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -44,9 +43,14 @@ _LINEAR_THEN_ACTIVATION = {
 }
 
 
-def _has_onednn(device: Device, dtype: torch.dtype) -> bool:
-    x86 = device.type == "cpu" and platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
-    return x86 and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+def _prefers_onednn(device: Device, dtype: torch.dtype) -> bool:
+    """Without AVX-512, torch's own product is the faster."""
+    is_wide = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return (
+        is_wide
+        and torch.backends.mkldnn.is_available()
+        and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )
 
 
 class TunedLinear(nn.Module):
@@ -60,8 +64,10 @@ class TunedLinear(nn.Module):
         self.routes: dict[torch.dtype, Tensor] = {}
         stored = None
         for dtype in sorted(device.dtypes, key=lambda dtype: -dtype.itemsize):
-            if _has_onednn(device, dtype):
+            if _prefers_onednn(device, dtype):
                 self.routes[dtype] = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), 256)
+            elif device.type == "cpu" and len(device.dtypes) == 1:
+                self.routes[dtype] = weight.to(dtype)
             else:  # a checkpoint that was saved in bfloat16 serves both routes from one copy
                 stored = _narrowest(weight.to(device.type)) if stored is None else stored
                 self.routes[dtype] = stored if dtype == torch.float32 else stored.to(dtype)
