@@ -1,9 +1,10 @@
 """The built-in recipe's accuracy on sources and generators that it was not fitted on.
 
-python -m benchmarks.left_out WORK [--generators]
+python -m benchmarks.left_out WORK
 
 WORK is the folder of `python -m jobs.rebuild`, whose cached features it uses. For each source the ensemble is fitted
-again without it, calibrated on unseen passages of the other sources, and tested on the source's own passages.
+again without it and without its generators, calibrated on unseen passages of the other sources, and tested on the
+source's own passages. Those by GPT-2 are no part of the test, since the classifier's makers trained it on that model.
 """
 
 import argparse
@@ -27,13 +28,19 @@ SHARES = (0, 0.05, 0.2, 0.5)
 
 
 def scores_without(data: TrainingData, left_out: np.ndarray) -> pd.DataFrame:
-    """Of the passages that every member has measured. `unseen` marks those of other sources that were not fitted on."""
+    """Of the passages that every member has measured. `unseen` marks those of other sources that were not fitted on.
+
+    `cascade` is the ensemble with its gates, which take each passage for a whole document.
+    """
     fitted, count = data.fit(~left_out).stack, min(matrix.shape[0] for matrix in data.matrices.values())
-    last = len(fitted.tiers) - 1
-    scores = pd.DataFrame(
-        {name: fitted.heads[name].logits(data.matrices[name][:count]) for name in fitted.members_up_to(last)}
-    )
-    scores["ensemble"] = fitted.tier_logits(last, scores.to_numpy())
+    scores, gated, going_on = pd.DataFrame(), np.zeros(count), np.ones(count, bool)
+    for number, tier in enumerate(fitted.tiers):
+        for name in tier.members:
+            scores[name] = fitted.heads[name].logits(data.matrices[name][:count])
+        top = fitted.tier_logits(number, scores.to_numpy())
+        gated[going_on] = top[going_on]
+        going_on &= tier.is_uncertain(top, np.ones(count))
+    scores["ensemble"], scores["cascade"] = top, gated
     scores["binoculars"] = data.matrices["binoculars"][:count, 0]
     kept, unseen = data.examples[~left_out], np.zeros(len(left_out), bool)
     unseen[~left_out] = deal(kept.is_machine.to_numpy(), pd.factorize(kept.pair)[0], data.config.seed) < 2
@@ -49,23 +56,22 @@ def row_for(scores: pd.DataFrame, examples: pd.DataFrame, source: str) -> dict[s
 
     results = {name: evaluate_scores(scores[name].to_numpy()[own], is_machine[own]) for name in scores.columns[:-1]}
     row = {name: result["auroc"] for name, result in results.items()}
-    row |= {f"{name} TPR": results[name]["tpr_at_1pct_fpr"] for name in ("ensemble", "binoculars")}
+    row |= {f"{name} TPR": result["tpr_at_1pct_fpr"] for name, result in results.items()}
     known = (sample(scores.unseen.to_numpy() & rows) for rows in (~is_machine, is_machine))
     judge = Judge.of(Calibration.fit({"detectors": "ensemble"}, ["en"], 0.01, *known), 0.01)
     flagged = scores.ensemble.to_numpy() > judge.thresholds.at(words)
     false, true = (flagged[own & rows].mean() for rows in (~is_machine, is_machine))
+    kept = (scores.cascade.to_numpy() > judge.thresholds.at(words))[own & is_machine & flagged].mean()
     raw = np.array([share * true + (1 - share) * false for share in SHARES])
     corrected = [ShareEstimator(judge).share(int(rate * 1e6), 10**6, 10**6)["estimate"] for rate in raw]
     errors = {"share error": np.abs(np.subtract(corrected, SHARES)).mean(), "raw error": np.abs(raw - SHARES).mean()}
-    return row | {"humans flagged": false, "machines flagged": true} | errors
+    return row | {"humans flagged": false, "machines flagged": true, "kept by the cascade": kept} | errors
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--generators", action="store_true", help="also remove the source's generators from the rest")
-    arguments = parser.parse_args()
-    work = arguments.work.resolve()
+    work = parser.parse_args().work.resolve()
     options = ENSEMBLE | {"members": ENSEMBLE["members"] + ",binoculars"}
     data = TrainingData.of(FitConfig(inputs=work / "fitted.parquet", output=work / "ensemble", **options), Reporter())
     data = replace(data, tiers={tier: tuple(sorted({*names} - {"binoculars"})) for tier, names in data.tiers.items()})
@@ -75,8 +81,9 @@ def main() -> None:
     for source in sorted(examples.source.unique()):
         own = examples.source == source
         usual = generator[own & examples.is_machine].value_counts().loc[lambda counts: counts > 30].index
-        scores = scores_without(data, (own | (generator.isin(usual) & arguments.generators)).to_numpy())
-        rows[source] = row_for(scores, examples[: len(scores)], source)
+        scores = scores_without(data, (own | generator.isin(usual)).to_numpy())
+        tested = ~generator[: len(scores)].str.contains("gpt2").to_numpy(bool)
+        rows[source] = row_for(scores[tested], examples[: len(scores)][tested], source)
     table = pd.DataFrame(rows)
     print("A member's row is its AUROC; TPR is at 1% FPR.")
     print(table.assign(mean=table.mean(axis=1)).round(3).to_string())

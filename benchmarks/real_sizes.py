@@ -70,10 +70,9 @@ def time_pair(scorer: str, reference: str, precision: str, count: int) -> tuple[
 
 
 def time_tiers(scorer: str, reference: str, count: int, toy: bool) -> None:
-    """The members of the built-in ensemble's two dearer tiers, on texts of a passage's length."""
+    """The members of the built-in ensemble's `probe` and `scorer` tiers, on texts of a passage's length."""
     texts = [" ".join(text.split()[:120]) for text in texts_of("paragraphs", None, count)]
-    layers = (1, 1) if toy else (6, 17)
-    for members, other in ((f"hidden:{layers[0]}", None), (f"hidden:{layers[1]},tokens,sequence", reference)):
+    for members, other in ((f"hidden:{1 if toy else 6}", None), ("sequence", reference)):
         scanner, rates = Scanner(vectors=members, scorer=scorer, reference=other, tolerance=ENSEMBLE_TOLERANCE), []
         for _ in range(3):  # the blocks are compiled in the first or second round
             started = time.perf_counter()

@@ -72,7 +72,7 @@ class Calibration:
     def fit(
         cls, score: dict[str, Any], languages: list[str], fpr: float, human: Sample, machine: Sample
     ) -> "Calibration":
-        from detectors.ensemble.heads import train_by_lbfgs
+        from detectors.ensemble.heads import line_through
 
         if not human.scores.std() > 0:
             raise InputError("The human texts all have the same score, so no threshold can be set.")
@@ -80,8 +80,7 @@ class Calibration:
         intercept = -slope * human.scores.mean() - ASSUMED_GAP**2 / 2
         if len(machine):
             scores = np.concatenate([human.scores, machine.scores])
-            head, _ = train_by_lbfgs((scores[:, None], np.arange(len(scores)) >= len(human), None), [], 0)
-            slope, intercept = head.weights[0], head.bias
+            slope, intercept = line_through(scores, np.arange(len(scores)) >= len(human))
             if slope <= 0:
                 raise InputError("The machine texts score no higher than the human ones. Are the labels swapped?")
         return cls(score, languages, fpr, human, machine, (float(slope), float(intercept)))

@@ -41,7 +41,7 @@ COUNTS = (Statistic.LENGTH, Statistic.PREDICTED)
 OF_THE_VOCABULARY = (Statistic.TOKEN, Statistic.TOKEN_KIND)
 VECTORS = (Statistic.HIDDEN, Statistic.SUMMARY)
 OF_SPANS = (Statistic.SPANS, Statistic.SPAN_SQUARES)
-TOKEN_KINDS = 9
+TOKEN_KINDS, STOP = 9, 6
 
 
 def token_kind(piece: str) -> int:
@@ -49,7 +49,7 @@ def token_kind(piece: str) -> int:
     bare = piece.lstrip("Ġ▁")
     if bare.isalpha():
         return 1 + (bare == piece) + 2 * (not bare.islower())
-    return 0 if not bare else 5 if bare.isdigit() else 6 if bare[-1] in ".?!" else 7 if bare == "," else 8
+    return 0 if not bare else 5 if bare.isdigit() else STOP if bare[-1] in ".?!" else 7 if bare == "," else 8
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,11 @@ class EngineSettings(Options):
         """These fields alone, without those of a subclass."""
         return EngineSettings(**{spec.name: getattr(self, spec.name) for spec in fields(EngineSettings)})
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether the tolerance is as wide as an ensemble's, so that a classifier need not stay in float32."""
+        return (self.tolerance or TOLERANCE) >= ENSEMBLE_TOLERANCE
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(EngineSettings):

@@ -217,6 +217,8 @@ class FitConfig(Resources, Settings, Cached):
     )
     pair_column: str | None = option(None, "Rows with one value here stay in one fold. Default: pair_id.", _FIT)
     source_column: str | None = option(None, "Names data sets, which then weigh alike. Default: source.", _FIT)
+    style_column: str | None = option(None, "A member named X@STYLE learns these machine texts. Default: style.", _FIT)
+    probe_passages: int = option(0, "Passages that the probe tier is fitted on; 0 for all.", _FIT, low=0)
     dear_passages: int = option(8000, "Passages that the dearest members are fitted on; 0 for all.", _FIT, low=0)
 
     def __post_init__(self) -> None:
@@ -224,8 +226,6 @@ class FitConfig(Resources, Settings, Cached):
         self._set("members", self.members or RECIPE_MEMBERS[self.recipe])
         if len(self.scorer) > 1:
             raise InputError("An ensemble has one --scorer.")
-        if self.recipe == "alta" and "sequence" in self.members:
-            raise InputError("The member sequence needs a network, and the heads of --recipe alta are linear.")
 
 
 @dataclass(frozen=True, kw_only=True)

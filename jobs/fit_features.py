@@ -31,12 +31,16 @@ FILE_EXAMPLES = 1000
 
 
 def read_examples(config: FitConfig, words: int, cache: Path) -> tuple[pd.DataFrame, int]:
-    """`text`, `is_machine`, `pair`, `source` and `id` of each example, and the count of rows that gave none.
+    """`text`, `is_machine`, `pair`, `source`, `style` and `id` of each example, and the count of rows that gave none.
 
     Sources and classes take turns, so that the first examples are a balanced sample.
     """
     listing = list_corpus(config, exclude=cache)
-    named = {"pair": (config.pair_column, "pair_id"), "source": (config.source_column, "source")}
+    named = {
+        "pair": (config.pair_column, "pair_id"),
+        "source": (config.source_column, "source"),
+        "style": (config.style_column, "style"),
+    }
     columns = {
         key: given or usual
         for key, (given, usual) in named.items()
@@ -52,13 +56,13 @@ def read_examples(config: FitConfig, words: int, cache: Path) -> tuple[pd.DataFr
         texts = (
             [] if fault or not row["label"] else examples_of(text, is_machine, words, config.seed) if words else [text]
         )
-        pair, source = (row.get(columns.get(key, "")) for key in named)
+        pair, source, style = (row.get(columns.get(key, "")) for key in named)
         own = {"is_machine": is_machine, "pair": f"={pair}" if pair not in (None, "") else f"row {number}"}
-        records += [own | {"source": str(source), "id": str(row["id"]), "text": each} for each in texts]
+        own |= {"source": str(source), "style": str(style or "").strip().lower(), "id": str(row["id"])}
+        records += [own | {"text": each} for each in texts]
         unusable += not texts
-    examples = pd.DataFrame(records, columns=["text", "is_machine", "pair", "source", "id"]).astype(
-        {"is_machine": bool}
-    )
+    examples = pd.DataFrame(records, columns=["text", "is_machine", "pair", "source", "style", "id"])
+    examples = examples.astype({"is_machine": bool})
     check_enough(examples.is_machine.to_numpy(), pd.factorize(examples.pair)[0])
     examples["source"] = examples.groupby("pair").source.transform("first")  # data sets may share a pair
     examples = examples.sample(frac=1, random_state=config.seed)
@@ -71,37 +75,48 @@ class FeatureCache:
         """The job's output is the cache, and its inputs and vectors are replaced."""
         self.job, self.texts, self.mended, self.reporter = job, texts, mended, reporter
         self.revisions: dict[str, str] = {}
+        self._mended_for: dict[str, list[str]] = {}  # by the model that reads them
 
     def vectors(self, members: Sequence[Member], count: int) -> dict[str, pa.ChunkedArray]:
         """Of one tier, for the first `count` texts. Members that no earlier scan holds are measured together."""
-        texts = self._as_read([member.name for member in members])
-        home = Path(self.job.output) / digest(texts)
-        scans = home / digest(self.job.fingerprint() | {"vectors": None})
+        wanted = sorted({member.measured_as for member in members})
+        tier = self.job if "classifier" in wanted else replace(self.job, classifier=None, classifier_label=None)
+        texts = self._as_read(_measurement(tier, wanted))
+        home = Path(tier.output) / digest(texts)
+        scans = home / digest(tier.fingerprint() | {"vectors": None})
         states = [OutputFolder(path.parent).read_state() for path in sorted(scans.glob("*/state.json"))]
         earlier = {tuple(state.settings["vectors"]): len(state.files) for state in states if state}
-        holders = {member: next((names for names in earlier if member.name in names), None) for member in members}
-        fresh = tuple(sorted(member.name for member in members if holders[member] is None))
+        holders = {name: next((names for names in earlier if name in names), None) for name in wanted}
+        fresh = tuple(name for name in wanted if holders[name] is None)
         vectors: dict[str, pa.ChunkedArray] = {}
         for names in dict.fromkeys(holder or fresh for holder in holders.values()):
             files = _example_files(home, texts, max(-(-count // FILE_EXAMPLES), earlier.get(names, 0)))
-            paired = self.job.reference if any(need.reference for need in self._measurement(names).needs) else None
-            classifier = self.job.classifier if "classifier" in names else None
-            job = replace(self.job, inputs=files, vectors=names, reference=paired, classifier=classifier)
+            measurement = _measurement(tier, names)
+            paired = tier.reference if any(need.reference for need in measurement.needs) else None
+            classifier = tier.classifier if measurement.classifiers else None
+            job = replace(tier, inputs=files, vectors=names, reference=paired, classifier=classifier)
             folder = scans / digest(names)
             self.revisions |= scan(job, folder, reporter=self.reporter)["model_revisions"]
-            own = [member for member in members if (holders[member] or fresh) == names]
-            table = OutputFolder(folder).read_scores(["id", *(member.column for member in own)])
-            vectors |= {member.name: table.sort_by("id")[member.column][:count] for member in own}
-        return vectors
+            own = [
+                each for each in measurement.members if each.name in wanted and (holders[each.name] or fresh) == names
+            ]
+            table = OutputFolder(folder).read_scores(["id", *(member.column for member in own)]).sort_by("id")
+            vectors |= {member.name: table[member.column][:count] for member in own}
+        return {member.name: vectors[member.measured_as] for member in members}
 
-    def _measurement(self, names: Sequence[str]) -> Measurement:
-        return Measurement.of(replace(self.job, vectors=tuple(names)).resolved())
-
-    def _as_read(self, names: Sequence[str]) -> Sequence[str]:
-        """The texts as a tier of these members gets them in a scan."""
-        if not (self.mended and (models := self._measurement(names).local_models)):
+    def _as_read(self, measurement: Measurement) -> Sequence[str]:
+        """The texts as a scan hands them to these members."""
+        if not (self.mended and measurement.local_models):
             return self.texts
-        return Mend(Checkpoint.find(models[0])).load()(pa.table({TEXT: self.texts}))[TEXT].to_pylist()
+        reader = measurement.local_models[0]
+        if reader not in self._mended_for:
+            mend = Mend(Checkpoint.find(reader, self.revisions.get(reader))).load()
+            self._mended_for[reader] = mend(pa.table({TEXT: self.texts}))[TEXT].to_pylist()
+        return self._mended_for[reader]
+
+
+def _measurement(job: JobConfig, names: Sequence[str]) -> Measurement:
+    return Measurement.of(replace(job, vectors=tuple(names)).resolved())
 
 
 def _example_files(folder: Path, texts: Sequence[str], count: int) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.ensemble.fitted import DESCRIPTION, FORMAT_VERSION, FittedEnsemble
-from detectors.ensemble.members import Matrix
-from detectors.ensemble.training import DEAR_TIERS, RECIPES, Examples, Fit, fit_stack, tiers_of
+from detectors.ensemble.members import Matrix, Member
+from detectors.ensemble.training import RECIPES, TENTHS, Examples, Fit, fit_stack, tiers_of
 from detectors.errors import InputError
 from detectors.languages import common_languages, load_identifier
 from detectors.measurement import Measurement
@@ -71,15 +71,22 @@ class TrainingData:
         """Members and labels are checked first, since the features may take hours."""
         job = _feature_job(config)
         (measurement,) = Request.of(job).measurements
+        for member in measurement.members:
+            if RECIPES[config.recipe].only_linear and not member.takes_a_linear_head:
+                raise InputError(
+                    f"{member.name} needs a network, and the heads of --recipe {config.recipe} are linear."
+                )
         with as_curvescan_errors():
             examples, unusable = read_examples(config, _passage_words(config), Path(job.output))
+        _of_style(measurement.members, examples)
         languages = common_languages(list(map(load_identifier(), examples.text[:LANGUAGE_SAMPLE])))
         cache = FeatureCache(job, examples.text.tolist(), is_mended(_passage_words(config), languages), reporter)
         tiers = tiers_of(measurement.members)
         vectors: dict[str, pa.ChunkedArray] = {}
         usable = np.ones(len(examples), bool)
         for tier, names in tiers.items():
-            count = min(config.dear_passages * (tier in DEAR_TIERS) or len(examples), len(examples))
+            most = {"screen": 0, "probe": config.probe_passages}.get(tier, config.dear_passages)
+            count = min(most or len(examples), len(examples))
             vectors |= cache.vectors([member for member in measurement.members if member.name in names], count)
         for column in vectors.values():
             usable[: len(column)] &= np.array(column.is_valid(), bool)
@@ -96,7 +103,8 @@ class TrainingData:
         """On all examples, or on those of a mask."""
         chosen = np.ones(len(self.examples), bool) if chosen is None else chosen
         kept = self.examples[chosen]
-        examples = Examples(kept.is_machine.to_numpy(), pd.factorize(kept.pair)[0], pd.factorize(kept.source)[0])
+        groups, sources = (pd.factorize(kept[name])[0] for name in ("pair", "source"))
+        examples = Examples(kept.is_machine.to_numpy(), groups, sources, _of_style(self.measurement.members, kept))
         matrices = {name: matrix[chosen[: matrix.shape[0]]] for name, matrix in self.matrices.items()}
         return fit_stack(self.tiers, matrices, examples, RECIPES[self.config.recipe], self.config.seed)
 
@@ -104,6 +112,18 @@ class TrainingData:
         on_the_hub = {name: self.revisions[name] for name in self.measurement.local_models if not Path(name).is_dir()}
         settings = self.measurement.used_settings()
         return FittedEnsemble(fitted.stack, settings, on_the_hub, _passage_words(self.config), self.languages)
+
+
+def _of_style(members: Sequence[Member], examples: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The machine examples of each member that names a style. Refuses a style with too few."""
+    rows = {each.name: examples.is_machine & (examples["style"] == each.style) for each in members if each.style}
+    for name, own in rows.items():
+        if (count := examples.pair[own].nunique()) < 2 * TENTHS:
+            raise InputError(
+                f"{name} needs {2 * TENTHS} machine texts, in different pairs, whose column 'style' (or "
+                f"--style-column) has that value; there are {count}."
+            )
+    return {name: own.to_numpy() for name, own in rows.items()}
 
 
 def _passage_words(config: FitConfig) -> int:

@@ -7,6 +7,7 @@ import argparse
 import hashlib
 import shutil
 from collections.abc import Iterator, Sequence
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -28,27 +29,29 @@ from jobs.reporter import Reporter
 COLUMNS = ["id", "text", "label", "source", "generator", "pair_id"]
 WEB = "web"  # the source of human texts without a machine partner, and of the continuations written for them
 HELD_OUT = {"paired": 0.25, WEB: 0.5}  # the share of the pairs that is kept from the fit, for calibration
+NOT_CHAT = r"^(?:davinci|gpt2|gpt-j|gpt-neo|opt-|flan-t5)"  # generators that were not tuned to converse
 PROMPT_WORDS = 150  # a page gives a prompt every so many words
 WRITERS: dict[str, dict[str, Any]] = {
-    "openai-community/gpt2": {"pairs": 384, "top_k": 40},
-    "openai-community/gpt2-medium": {"pairs": 256, "top_k": 0, "top_p": 0.92},
-    "HuggingFaceTB/SmolLM2-360M": {"pairs": 256, "top_k": 50, "temperature": 0.9},
-    "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 256, "top_k": 50, "temperature": 0.9},
+    "openai-community/gpt2": {"pairs": 96, "top_k": 40},
+    "HuggingFaceTB/SmolLM2-360M": {"pairs": 64, "top_k": 50, "temperature": 0.9},
+    "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 64, "top_k": 50, "temperature": 0.9},
 }
 # Sampled hot or from the whole vocabulary, text has the unlikely words that would otherwise always mean a person.
 HOT_WRITERS: dict[str, dict[str, Any]] = {
-    "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 192, "top_k": 100, "temperature": 1.3},
-    "HuggingFaceTB/SmolLM2-135M-Instruct": {"pairs": 512, "top_k": 0},
+    "HuggingFaceTB/SmolLM2-360M-Instruct": {"pairs": 64, "top_k": 100, "temperature": 1.3},
+    "HuggingFaceTB/SmolLM2-135M-Instruct": {"pairs": 128, "top_k": 0},
 }
 ENSEMBLE: dict[str, Any] = {
     "scorer": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "reference": "HuggingFaceTB/SmolLM2-135M",
-    "members": "ngrams,hidden:6,tokens,sequence",
-    "dear_passages": 12_000,
+    "classifier": "openai-community/roberta-base-openai-detector",
+    "members": "ngrams@chat,hidden:6,hidden:6@chat,sequence,classifier",
+    "probe_passages": 12_000,
+    "dear_passages": 4000,
 }
-# By --tiers: the most human and machine texts to calibrate on. Without gates a text costs about five times as much.
-CALIBRATION_TEXTS = {"first": (5000, 1000), "cascade": (5000, 1000), "all": (5000, 300)}
-EXCERPTS = 600  # of human texts: few whole ones are short, and short texts need a threshold of their own
+# By --tiers, the most to calibrate on: human texts, excerpts of them, machine texts, and words in a text. Few whole
+# texts are short, and short ones need a threshold of their own. Without gates a text costs about five times as much.
+CALIBRATION_TEXTS = {"first": (5000, 600, 1000, inf), "cascade": (5000, 600, 400, inf), "all": (440, 600, 60, 240)}
 
 
 def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter) -> None:
@@ -57,9 +60,10 @@ def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter
     results = fit(config, reporter=reporter)
     fitted, held_out = (pd.read_parquet(work / f"{name}.parquet") for name in ("fitted", "held-out"))
     shuffled, calibrations = held_out.iloc[held_out.id.map(_uniform).argsort()], {}
-    for tiers, sizes in CALIBRATION_TEXTS.items():
-        texts = [shuffled[shuffled.label == label][:size] for label, size in zip((HUMAN, MACHINE), sizes, strict=True)]
-        texts.append(excerpts(texts[0])[:EXCERPTS])
+    humans, machines = (shuffled[shuffled.label == label] for label in (HUMAN, MACHINE))
+    for tiers, (*sizes, words) in CALIBRATION_TEXTS.items():
+        kinds = zip((humans, excerpts(humans), machines), sizes, strict=True)
+        texts = [each[each.text.str.split().str.len() <= words][:size] for each, size in kinds]
         _write_if_changed(pd.concat(texts), path := work / f"calibration-{tiers}.parquet")
         options: dict[str, Any] = {"ensemble": config.output, "tiers": tiers, "keep": "source,origin,generator"}
         calibrations[tiers] = calibrate(path, work / tiers, overwrite=True, reporter=reporter, **options)
@@ -136,6 +140,8 @@ def fit_config(work: Path, inputs: Sequence[Path], reporter: Reporter) -> FitCon
     work.mkdir(parents=True, exist_ok=True)
     corpus = read_corpus(inputs)
     corpus = pd.concat([corpus, continuations(corpus, work, reporter)])
+    is_chat = (corpus.label == MACHINE) & (corpus.source != WEB) & ~corpus.generator.str.contains(NOT_CHAT)
+    corpus["style"] = is_chat.map({True: "chat", False: ""})
     corpus = corpus[corpus.text.str.split().str.len() >= LEAST_WORDS]
     for name, texts in (("fitted", corpus[~corpus.held_out]), ("held-out", corpus[corpus.held_out])):
         _write_if_changed(texts, work / f"{name}.parquet")

@@ -4,8 +4,9 @@ import ctypes
 import functools
 import os
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Barrier, Lock
 from typing import TypeVar
@@ -70,6 +71,17 @@ def gpu_memories() -> list[int]:
 
 def cores_in_use() -> int:
     return torch.get_num_threads()
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For many tiny operations. Split over cores, each would wait for any core that another program holds."""
+    default = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(default)
 
 
 def cpu_has_bfloat16() -> bool:

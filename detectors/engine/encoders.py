@@ -39,10 +39,10 @@ def machine_class(checkpoint: Checkpoint, label: str | None) -> int:
 
 
 class WholeTextModel(ABC):
-    def __init__(self, spec: Model, kind: Kind, settings: EngineSettings) -> None:
+    def __init__(self, spec: Model, kind: Kind, settings: EngineSettings, rough: bool = False) -> None:
+        """Under `auto`, a `rough` model takes the fastest precision and any other float32."""
         device = Device.choose(settings)
-        # No tolerance is stated for these models, so `auto` stays in float32.
-        self.device = replace(device, dtypes=device.dtypes[-1:])
+        self.device = replace(device, dtypes=device.dtypes[:1] if rough else device.dtypes[-1:])
         self.tokenizer = Tokenizer(spec.checkpoint)
         self.room = spec.context - len(self.tokenizer.prefix) - len(self.tokenizer.suffix)
         self.model = load_weights(spec.checkpoint, kind)
@@ -77,7 +77,7 @@ class WholeTextModel(ABC):
 
 class LocalClassifier(WholeTextModel):
     def __init__(self, spec: Model, label: str | None, settings: EngineSettings) -> None:
-        super().__init__(spec, "classifier", settings)
+        super().__init__(spec, "classifier", settings, settings.is_rough)
         self.machine = machine_class(spec.checkpoint, label)
         self.most_padding = 0  # decoders and XLNet read their verdict at the last position
         if getattr(self.model.config, "pad_token_id", 0) is None:  # decoders refuse a batch without one

@@ -1,7 +1,6 @@
 """Trains a bag of small networks side by side. The mean of their log-odds is one wider network, which is returned."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,13 @@ import torch.nn.functional as F
 from scipy.linalg import block_diag
 from torch import Tensor, nn
 
-from detectors.ensemble.sequences import Sequences
+from detectors.engine.device import one_core
+from detectors.ensemble.sequences import LOG_FLOOR, STANDARD_LOG_PROB, Sequences
 from detectors.needs import Floats
 
-NETWORKS, UNITS, TOKEN_UNITS = 4, 48, 32
+NETWORKS, UNITS, TOKEN_UNITS = 8, 48, 32
 TOKENS_A_TEXT = 112  # that a step sees, evenly spread: leaving some out keeps the network from memorising texts
+TILT = 0.2  # the spread of the inverse temperatures by which half of the machine texts are resampled
 CHECKS = 12  # points of the loss curve
 
 Layers = tuple[np.ndarray, ...]  # the last row of each is its bias
@@ -80,13 +81,14 @@ class _OnVectors(Bag):
 class _OnSequences(Bag):
     """Two layers on each token, their mean over the text, and a layer on that."""
 
-    def __init__(self, features: Sequences, random: torch.Generator) -> None:
+    def __init__(self, features: Sequences, is_machine: np.ndarray, random: torch.Generator) -> None:
         super().__init__()
+        self.is_machine = torch.tensor(is_machine)
         self.tokens, self.starts, self.lengths = map(torch.tensor, (features.tokens, features.starts, features.lengths))
         self.first = _Layer(features.shape[1], TOKEN_UNITS, random)
         self.second = _Layer(TOKEN_UNITS, TOKEN_UNITS, random)
-        self.norm = nn.BatchNorm1d(NETWORKS * TOKEN_UNITS, affine=False)
-        self.hidden, self.output = _Layer(TOKEN_UNITS, UNITS, random), _Layer(UNITS, 1, random)
+        self.norm = nn.BatchNorm1d(NETWORKS * 2 * TOKEN_UNITS, affine=False)
+        self.hidden, self.output = _Layer(2 * TOKEN_UNITS, UNITS, random), _Layer(UNITS, 1, random)
         self.batch, self.steps, self.rate = 96, min(max(features.shape[0] // 8, 60), 1000), 0.01
         self.random = random
 
@@ -94,13 +96,28 @@ class _OnSequences(Bag):
         return torch.optim.AdamW(self.parameters(), weight_decay=0.05, fused=True)
 
     def forward(self, rows: Tensor) -> Tensor:
-        places = (torch.arange(TOKENS_A_TEXT) + torch.rand(len(rows), 1, generator=self.random)) / TOKENS_A_TEXT
-        lengths = self.lengths[rows, None]
-        chosen = self.starts[rows, None] + (places * lengths).long().minimum(lengths - 1)
-        units = self.second(self.first(self.tokens[chosen.ravel()]).relu_()).relu_()
+        chosen = self._draw(rows) if self.training else self._spread(rows, TOKENS_A_TEXT)
+        units = self.second(self.first(self.tokens.index_select(0, chosen.ravel())).relu_()).relu_()
         means = units.unflatten(1, chosen.shape).mean(2)
+        means = torch.stack([means, (means + LOG_FLOOR).log()], -1).flatten(2)
         normed = self.norm(means.transpose(0, 1).flatten(1)).unflatten(1, (NETWORKS, -1)).transpose(0, 1)
         return self.output(self.hidden(normed).relu())
+
+    def _draw(self, rows: Tensor) -> Tensor:
+        """Favouring its likely or its unlikely tokens makes a machine text pass for one sampled colder or hotter."""
+        candidates = self._spread(rows, 4 * TOKENS_A_TEXT)
+        is_tilted = self.is_machine[rows, None] & (torch.rand(len(rows), 1, generator=self.random) < 0.5)
+        tilts = TILT * torch.randn(len(rows), 1, generator=self.random) * is_tilted
+        totals = (tilts * self.tokens[:, STANDARD_LOG_PROB][candidates].clamp(-3, 1.5)).exp().cumsum(1)
+        places = torch.searchsorted(totals, self._fractions(rows, TOKENS_A_TEXT) * totals[:, -1:])
+        return candidates.gather(1, places.clamp(max=totals.shape[1] - 1))
+
+    def _spread(self, rows: Tensor, count: int) -> Tensor:
+        lengths = self.lengths[rows, None]
+        return self.starts[rows, None] + (self._fractions(rows, count) * lengths).long().minimum(lengths - 1)
+
+    def _fractions(self, rows: Tensor, count: int) -> Tensor:
+        return (torch.arange(count) + torch.rand(len(rows), 1, generator=self.random)) / count
 
     def layers(self) -> Layers:
         centre, variance = (self.norm.get_buffer(name).numpy() for name in ("running_mean", "running_var"))
@@ -108,19 +125,23 @@ class _OnSequences(Bag):
         return self.first.joined(True), self.second.joined(False), hidden
 
 
-def bag_for(features: np.ndarray | Sequences, random: torch.Generator) -> Bag:
-    return _OnSequences(features, random) if isinstance(features, Sequences) else _OnVectors(features, random)
+def bag_for(features: np.ndarray | Sequences, is_machine: np.ndarray, random: torch.Generator) -> Bag:
+    if isinstance(features, Sequences):
+        return _OnSequences(features, is_machine, random)
+    return _OnVectors(features, random)
 
 
-def train_bag(features: np.ndarray | Sequences, is_machine: np.ndarray, weight: Floats, seed: int) -> Iterator[Network]:
+@one_core()
+def train_bag(features: np.ndarray | Sequences, is_machine: np.ndarray, weight: Floats, seed: int) -> list[Network]:
     """The network at even points of its training, up to the end. Rows are drawn by their weights."""
     random = torch.Generator().manual_seed(seed)
-    bag = bag_for(features, random)
+    bag = bag_for(features, is_machine, random)
     optimiser, labels = bag.optimiser(), torch.tensor(is_machine, dtype=torch.float32)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, bag.rate, total_steps=bag.steps, pct_start=0.1, cycle_momentum=False
     )
     batches = torch.multinomial(torch.tensor(weight), bag.steps * bag.batch, replacement=True, generator=random)
+    networks = []
     for stretch in batches.view(bag.steps, -1).tensor_split(CHECKS):
         for rows in stretch:
             losses = F.binary_cross_entropy_with_logits(bag(rows)[..., 0], labels[rows].expand(NETWORKS, -1))
@@ -128,4 +149,5 @@ def train_bag(features: np.ndarray | Sequences, is_machine: np.ndarray, weight: 
             (NETWORKS * losses).backward()
             optimiser.step()
             schedule.step()
-        yield bag.as_one()
+        networks.append(bag.as_one())
+    return networks

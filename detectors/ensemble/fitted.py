@@ -16,7 +16,7 @@ from detectors.ensemble.heads import Head
 from detectors.errors import InputError, first_line
 from detectors.needs import Floats
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DESCRIPTION, WEIGHTS = "ensemble.json", "weights.safetensors"
 LONE_LEEWAY = 4.0  # in log-odds
 _HIDDEN = "(hidden "
@@ -71,7 +71,7 @@ class FittedEnsemble:
     def files(self) -> dict[str, bytes]:
         """By name, in the order to write them. The description holds a digest of the weights."""
         heads = self.stack.heads | {f"(top {tier})": top for tier, top in enumerate(self.stack.tops)}
-        tensors = {name: np.append(head.weights, head.bias) for name, head in heads.items()}
+        tensors = {name: np.concatenate([head.weights, np.array([head.bias])]) for name, head in heads.items()}
         for name, head in heads.items():
             tensors |= {f"{_HIDDEN}{depth}) {name}": layer for depth, layer in enumerate(head.hidden)}
         weights = safetensors.numpy.save(
@@ -106,7 +106,7 @@ class FittedEnsemble:
                 raise ValueError(f"{WEIGHTS} is damaged, or belongs to another fit")
             tensors = safetensors.numpy.load(weights)
             heads = {
-                name: Head(row[:-1].astype(np.float64), float(row[-1]), _hidden_layers(tensors, name))
+                name: Head(row[:-1].astype(np.float64), row[-1].astype(np.float64), _hidden_layers(tensors, name))
                 for name, row in tensors.items()
                 if not name.startswith(_HIDDEN)
             }

@@ -9,7 +9,8 @@ from detectors.needs import Floats
 
 # A gate may cost this share of the passages that the last tier would flag at this false-positive rate.
 GATE_LOSS, GATE_FPR = 0.015, 0.01
-MOST_PASSED = {"probe": 0.7, "scorer": 0.25, "rewrites": 0.1}  # of the human passages, to a tier; this comes first
+# Of the human passages, to a tier. This comes first.
+MOST_PASSED = {"probe": 0.7, "scorer": 0.2, "classifier": 0.15, "rewrites": 0.1}
 GATE_SLOPE = 0.9  # of what a passage in a long document must score more; a cheap tier sees only part of that
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
 from detectors.ensemble.members import Matrix
-from detectors.ensemble.sequences import Sequences
+from detectors.ensemble.sequences import LOG_FLOOR, Sequences
 from detectors.needs import Floats
 
 # Features, whether each row is machine text, and the rows' weights; without them both classes weigh alike.
@@ -19,10 +19,10 @@ _TEXTS_AT_ONCE = 32
 
 @dataclass(frozen=True)
 class Head:
-    weights: Floats
-    bias: float
+    weights: Floats  # or a column for each of several experts, whose odds add up
+    bias: float | Floats
     # Layers of rectified units before the weights; the last row of each is its bias. Of sequences, all but the last
-    # layer read single tokens, and the last reads their mean.
+    # layer read single tokens, and the last reads their means, each beside its log.
     hidden: tuple[np.ndarray, ...] = ()
 
     @property
@@ -36,11 +36,13 @@ class Head:
             features = np.concatenate([np.zeros((0, len(self.hidden[-1]) - 1)), *means])
         if self.hidden:
             features = _rectified(features.astype(np.float64), self.hidden[-1])
-        return features @ self.weights + self.bias
+        logits = features @ self.weights + self.bias
+        return logits if self.weights.ndim == 1 else logsumexp(logits, axis=1)
 
     def _token_means(self, texts: Sequences) -> Floats:
         units = functools.reduce(_rectified, (each.astype(np.float32) for each in self.hidden[:-1]), texts.tokens)
-        return np.add.reduceat(units, texts.starts) / texts.lengths[:, None]
+        means = np.add.reduceat(units, texts.starts) / texts.lengths[:, None]
+        return np.stack([means, np.log(means + LOG_FLOOR)], -1).reshape(len(means), -1)
 
     def loss(self, features: Matrix, is_machine: np.ndarray, weight: Floats | None) -> float:
         return float(np.average(np.logaddexp(0, np.where(is_machine, -1, 1) * self.logits(features)), weights=weight))
@@ -58,6 +60,12 @@ def balanced(*keys: np.ndarray) -> Floats:
     """Weights under which every combination of the keys counts alike."""
     _, cells, sizes = np.unique(np.column_stack(keys), axis=0, return_inverse=True, return_counts=True)
     return len(cells) / len(sizes) / sizes[cells]
+
+
+def line_through(scores: Floats, is_machine: np.ndarray, weight: Floats | None = None) -> tuple[float, float]:
+    """The slope and the intercept that turn one score into log-odds."""
+    head, _ = train_by_lbfgs((scores[:, None], is_machine, weight), [], 0)
+    return float(head.weights[0]), float(head.bias)
 
 
 def train_by_adamw(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:

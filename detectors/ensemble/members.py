@@ -2,19 +2,22 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
+from scipy.special import logit
 
 from detectors.ensemble import token_features
 from detectors.ensemble.sequences import Sequences, token_rows
 from detectors.errors import InputError
 from detectors.methods import DETECTORS
 from detectors.methods.base import Detector, evaluate
+from detectors.methods.classifier import Classifier
 from detectors.methods.detectgpt import Discrepancy
 from detectors.needs import OF_THE_VOCABULARY, Floats, Need, Statistic
 from detectors.ngrams import BUCKETS, NGRAM_MODEL
@@ -23,6 +26,7 @@ from detectors.settings import Settings
 from detectors.stages.base import feature
 
 Matrix: TypeAlias = np.ndarray | csr_array | Sequences
+_SUREST = 1e-6
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,16 @@ class Member(ABC):
     name: str  # as typed in --members
 
     type: ClassVar[pa.DataType] = pa.list_(pa.float32())
+    takes_a_linear_head: ClassVar[bool] = True
+
+    @property
+    def measured_as(self) -> str:
+        return self.name.partition("@")[0]
+
+    @property
+    def style(self) -> str:
+        """If not empty, its head is fitted on the machine texts of this style only."""
+        return self.name.partition("@")[2].lower()
 
     @property
     def slug(self) -> str:
@@ -63,36 +77,45 @@ class ScoreMember(Member):
 
 
 @dataclass(frozen=True)
-class TokenStatistics(Member):
-    """How the tokens' log-probs, ranks and entropies are spread, under one model or a pair. Not the length."""
+class ClassifierMember(ScoreMember):
+    """As log-odds, since most of a classifier's probabilities are all but 0 or 1."""
 
+    def features(self, table: pa.Table) -> pa.Array:
+        return _rows(logit(feature(table, self.needs()[0]).clip(_SUREST, 1 - _SUREST))[:, None])
+
+
+@dataclass(frozen=True)
+class _OfTokens(Member):
     model: str
     reference: str | None
 
     def needs(self) -> tuple[Need, ...]:
         return token_features.needs(self.model, self.reference)
 
-    def features(self, table: pa.Table) -> pa.Array:
-        columns = [table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()]
-        rows = (token_features.summarise(*tokens) for tokens in zip(*columns, strict=True))
-        return pa.array(rows, self.type, size=len(table))
+    def by_document(self, table: pa.Table) -> Iterator[tuple[Floats, ...]]:
+        return zip(*(table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()), strict=True)
 
 
 @dataclass(frozen=True)
-class TokenSequence(Member):
-    """The same statistics token by token, beside each token's id and kind. The column holds them one after another."""
-
-    model: str
-    reference: str | None
-
-    def needs(self) -> tuple[Need, ...]:
-        own = (Need(statistic, self.model, by_token=True) for statistic in OF_THE_VOCABULARY)
-        return (*own, *token_features.needs(self.model, self.reference))
+class TokenStatistics(_OfTokens):
+    """How the tokens' log-probs, ranks and entropies are spread, under one model or a pair. Not the length."""
 
     def features(self, table: pa.Table) -> pa.Array:
-        columns = [table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()]
-        rows = (np.concatenate(each, dtype=np.float32) for each in zip(*columns, strict=True))
-        least = token_features.LEAST_TOKENS * len(columns)
+        return pa.array([token_features.summarise(*each) for each in self.by_document(table)], self.type)
+
+
+@dataclass(frozen=True)
+class TokenSequence(_OfTokens):
+    """The same statistics token by token, beside each token's id and kind. The column holds them one after another."""
+
+    takes_a_linear_head = False
+
+    def needs(self) -> tuple[Need, ...]:
+        return (*(Need(statistic, self.model, by_token=True) for statistic in OF_THE_VOCABULARY), *super().needs())
+
+    def features(self, table: pa.Table) -> pa.Array:
+        rows = (np.concatenate(each, dtype=np.float32) for each in self.by_document(table))
+        least = token_features.LEAST_TOKENS * len(self.needs())
         return pa.array([row if len(row) >= least and np.isfinite(row).all() else None for row in rows], self.type)
 
     def matrix(self, features: pa.Array) -> Matrix:
@@ -134,6 +157,9 @@ class Ngrams(Member):
 
 
 def member_named(name: str, settings: Settings) -> Member:
+    measured_as, _, style = name.partition("@")
+    if style:
+        return replace(member_named(measured_as, settings), name=name)
     kind, _, detail = name.partition(":")
     scorer = settings.scorer[0]
     if kind == "encoder" and detail:
@@ -149,10 +175,11 @@ def member_named(name: str, settings: Settings) -> Member:
     if name == Discrepancy.name:
         return ScoreMember(name, Discrepancy(scorer))
     if name in DETECTORS:
-        return ScoreMember(name, score_columns(name, settings, {})[0].detectors[0])
+        detector = score_columns(name, settings, {})[0].detectors[0]
+        return (ClassifierMember if isinstance(detector, Classifier) else ScoreMember)(name, detector)
     raise InputError(
         f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, sequence, ngrams, "
-        "hidden:LAYER or encoder:MODEL."
+        "hidden:LAYER or encoder:MODEL, each with @STYLE or without."
     )
 
 

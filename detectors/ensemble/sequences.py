@@ -1,7 +1,7 @@
 """The features of the `sequence` member: a row for each token, with its statistics and its place in the text.
 
-A surprising comma says more than a surprising name, and a word's second use less than its first. The rows say what kind
-of token it is and how common, but never which, so a head cannot learn a topic from them.
+A surprising comma says more than a surprising name, and a word's second use less than its first. Of the token itself
+a row holds only its kind and the log of its id, a rough measure of rarity: little from which to learn a topic.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from detectors.needs import TOKEN_KINDS, Floats
+from detectors.needs import STOP, TOKEN_KINDS, Floats
+
+STANDARD_LOG_PROB = 4  # the column of a token's log-prob, in deviations from what the model expects
+LOG_FLOOR = 0.005  # a head reads each unit's mean over the tokens, and the log of that plus this, which gives it ratios
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,9 @@ class Sequences:
         return self.lengths.cumsum() - self.lengths
 
     def __getitem__(self, texts: Any) -> "Sequences":
-        lengths = self.lengths[texts]
-        shifts = self.starts[texts] - (lengths.cumsum() - lengths)
-        return Sequences(self.tokens[np.arange(lengths.sum()) + shifts.repeat(lengths)], lengths)
+        starts, lengths = self.starts[texts], self.lengths[texts]
+        blocks = (self.tokens[start : start + length] for start, length in zip(starts, lengths, strict=True))
+        return Sequences(np.concatenate([self.tokens[:0], *blocks]), lengths)
 
 
 def token_rows(ids: Floats, kinds: Floats, *statistics: Floats) -> NDArray[np.float32]:
@@ -49,8 +52,12 @@ def token_rows(ids: Floats, kinds: Floats, *statistics: Floats) -> NDArray[np.fl
         divergence = (-expected - entropy).clip(0, 3)
         surprise += [1.5 * (own_log_prob - log_prob).clip(-4, 4), 2 * (own_entropy - entropy), 3 * divergence]
     with_previous = np.array([*surprise, *(kinds == np.arange(TOKEN_KINDS)[:, None])], np.float32)
+    numbers = np.arange(1, len(ids))
+    in_sentence = np.log1p(numbers - np.maximum.accumulate(np.where(kinds[:-1] == STOP, numbers, 1)))
     place = [
-        np.minimum(np.arange(1, len(ids)), 100) / 50 - 1,
+        np.minimum(numbers, 100) / 50 - 1,
+        in_sentence - 2.3,
+        3 * (in_sentence - 3) * (kinds[1:] == STOP),  # the sentence's length, at its end
         np.log(ids[1:] + 50) / 1.5 - 4.5,  # vocabularies list the commonest pieces first
         _seen_before(ids)[1:],
         _seen_before(ids[1:] + 1j * ids[:-1]),  # the pair

@@ -1,15 +1,16 @@
 """Fits a stack so that its top never sees a prediction for a row, or a row's pair, that the head was trained on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
+from detectors.ensemble.experts import train_experts
 from detectors.ensemble.fitted import Stack, Tier, top_features
 from detectors.ensemble.gates import set_gates
-from detectors.ensemble.heads import Curve, Head, Labelled, balanced, train_by_adamw, train_by_lbfgs, train_by_shape
+from detectors.ensemble.heads import Curve, Head, Labelled, balanced, line_through, train_by_adamw, train_by_shape
 from detectors.ensemble.members import Matrix, Member
 from detectors.errors import InputError
 from detectors.metrics import evaluate_scores
@@ -21,8 +22,7 @@ FOLDS = 4
 SOURCE_FOLDS = range(3, 6)  # so many, where whole sources can be left out
 LEAST_IN_A_FOLD = 100
 
-TIERS = ("screen", "probe", "scorer", "rewrites")
-DEAR_TIERS = TIERS[2:]
+TIERS = ("screen", "probe", "scorer", "classifier", "rewrites")
 
 
 Trainer = Callable[[Labelled, list[Labelled], int], tuple[Head, Curve]]
@@ -33,9 +33,13 @@ class Recipe:
     train: Trainer
     train_top: Trainer
     stacks_probabilities: bool
+    only_linear: bool
 
 
-RECIPES = {"stack": Recipe(train_by_shape, train_by_lbfgs, False), "alta": Recipe(train_by_adamw, train_by_adamw, True)}
+RECIPES = {
+    "stack": Recipe(train_by_shape, train_experts, stacks_probabilities=False, only_linear=False),
+    "alta": Recipe(train_by_adamw, train_by_adamw, stacks_probabilities=True, only_linear=True),
+}
 
 
 @dataclass(frozen=True)
@@ -51,10 +55,13 @@ class Examples:
     is_machine: np.ndarray
     groups: np.ndarray  # rows of one pair share a number
     sources: np.ndarray  # likewise of one data set
+    of_style: Mapping[str, np.ndarray] = field(default_factory=dict)  # by member: the only machine rows that it learns
 
 
 def tiers_of(members: Sequence[Member]) -> dict[str, tuple[str, ...]]:
-    """The members by cost. Beside a full pass of the scorer, all its layers but the shallowest come free with that."""
+    """The members by cost. Beside a full pass of the scorer, all its layers but the shallowest come free with that,
+    and a classifier is a second opinion on what the scorer leaves open.
+    """
 
     def cost(member: Member) -> str:
         statistics = {need.statistic for need in member.needs()}
@@ -65,8 +72,10 @@ def tiers_of(members: Sequence[Member]) -> dict[str, tuple[str, ...]]:
 
     costs = {member.name: cost(member) for member in members}
     if "scorer" in costs.values():
-        layers = sorted((need.layer, member.name) for member in members for need in member.needs() if need.layer)
-        costs |= {name: "scorer" for _, name in layers[1:]}
+        needs = [(member.name, need) for member in members for need in member.needs()]
+        shallowest = min((need.layer for _, need in needs if need.layer), default=0)
+        costs |= {name: "scorer" for name, need in needs if need.layer > shallowest}
+        costs |= {name: "classifier" for name, need in needs if need.statistic == Statistic.MACHINE_PROBABILITY}
     return {tier: names for tier in TIERS if (names := tuple(name for name in costs if costs[name] == tier))}
 
 
@@ -89,7 +98,8 @@ def source_folds(examples: Examples, measured: int) -> np.ndarray | None:
     by_source = examples.sources % SOURCE_FOLDS[-1]
     counts = np.zeros((by_source.max() + 1, 2))
     np.add.at(counts, (by_source[:measured], examples.is_machine[:measured].astype(int)), 1)
-    return by_source if len(counts) in SOURCE_FOLDS and counts.min() >= LEAST_IN_A_FOLD else None
+    spread = all(len(np.unique(by_source[:measured][rows[:measured]])) > 1 for rows in examples.of_style.values())
+    return by_source if spread and len(counts) in SOURCE_FOLDS and counts.min() >= LEAST_IN_A_FOLD else None
 
 
 def check_enough(is_machine: np.ndarray, groups: np.ndarray) -> None:
@@ -110,20 +120,23 @@ def fit_stack(
     by_source = source_folds(examples, min(matrix.shape[0] for matrix in matrices.values()))
     folds = tenths % FOLDS if by_source is None else by_source
 
-    def labelled(matrix: Matrix, rows: np.ndarray) -> Labelled:
-        rows = rows[rows < matrix.shape[0]]
-        return matrix[rows], is_machine[rows], balanced(is_machine[rows], examples.sources[rows])
+    def labelled(matrix: Matrix, rows: np.ndarray, member: str = "") -> Labelled:
+        learnt = ~is_machine | examples.of_style.get(member, is_machine)
+        rows = rows[(rows < matrix.shape[0]) & learnt[rows]]
+        labels = is_machine[rows]
+        weight = balanced(labels, examples.sources[rows])  # the classes weigh alike even where a source lacks one
+        return matrix[rows], labels, weight / np.bincount(labels, weight)[labels.astype(int)]
 
     heads, tops, curves, scores = {}, [], {}, []
     logits: dict[str, Floats] = {}  # on the training rows, from heads that did not see them
     for names in tiers.values():
         for name in names:
             matrix = matrices[name]
-            watched = [labelled(matrix, rows) for rows in (training, validation)]
+            watched = [labelled(matrix, rows, name) for rows in (training, validation)]
             heads[name], curves[name] = recipe.train(watched[0], watched, seed)
             logits[name] = heads[name].logits(matrix)
             for fold in np.unique(folds):
-                head, _ = recipe.train(labelled(matrix, training[folds[training] != fold]), [], seed)
+                head, _ = recipe.train(labelled(matrix, training[folds[training] != fold], name), [], seed)
                 held = training[(folds[training] == fold) & (training < matrix.shape[0])]
                 logits[name][held] = head.logits(matrix[held])
         measured = min(map(len, logits.values()))
@@ -154,6 +167,5 @@ def fit_stack(
 def _rescaled(top: Head, validation: Labelled) -> Head:
     """A top that has seen only new sources is too unsure of text like the fit's, whose log-odds it should give."""
     inputs, is_machine, weight = validation
-    line, _ = train_by_lbfgs((top.logits(inputs)[:, None], is_machine, weight), [], 0)
-    slope = line.weights[0]
-    return Head(slope * top.weights, slope * top.bias + line.bias) if slope > 1 else top
+    slope, intercept = line_through(top.logits(inputs), is_machine, weight)
+    return Head(slope * top.weights, slope * top.bias + intercept) if slope > 1 else top

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from detectors.calibration import LEAST_WORDS
 from detectors.ensemble.fitted import FittedEnsemble, Stack
-from detectors.ensemble.members import Member
+from detectors.ensemble.members import Matrix, Member
 from detectors.errors import CurvescanError
 from detectors.hub import Model
 from detectors.stages.base import PASSAGES, TEXT, Stage, Transform, with_column
@@ -107,10 +107,13 @@ class CloseTier(Stage):
     def _close(self, passages: pa.Table) -> pa.Table:
         opened, ok = np.array(passages[_OPEN], bool), np.array(pc.equal(passages["status"], "ok"), bool)
         result = passages.select(passages.column_names[: passages.column_names.index("status")])
+        matrices: dict[str, Matrix] = {}  # members that differ only in style share one
         for member in self.members:
             logits, head = np.full(len(passages), np.nan), self.stack.heads[member.name]
             if ok.any():
-                matrix = member.matrix(passages[member.column].filter(ok).combine_chunks())
+                if member.measured_as not in matrices:
+                    matrices[member.measured_as] = member.matrix(passages[member.column].filter(ok).combine_chunks())
+                matrix = matrices[member.measured_as]
                 if matrix.shape[1] != head.width:
                     raise CurvescanError(f"The model behind {member.name} is not the one that was fitted on.")
                 logits[ok] = head.logits(matrix)

@@ -16,11 +16,12 @@ from tokenizers import processors
 from detectors import InputError, Scanner, Settings
 from detectors.engine import networks
 from detectors.ensemble.examples import examples_of
+from detectors.ensemble.experts import train_experts
 from detectors.ensemble.fitted import FittedEnsemble, Stack, Tier
 from detectors.ensemble.gates import MOST_PASSED
 from detectors.ensemble.heads import Head, train_by_adamw, train_by_lbfgs, train_by_shape
 from detectors.ensemble.members import member_named
-from detectors.ensemble.sequences import Sequences
+from detectors.ensemble.sequences import STANDARD_LOG_PROB, Sequences
 from detectors.ensemble.training import RECIPES, Examples, deal, fit_stack, source_folds, tiers_of
 from detectors.ngrams import hash_ngrams
 from tests.support import models
@@ -101,8 +102,8 @@ def test_a_sequence_head_learns_what_no_mean_shows_and_survives_saving(tmp_path)
     """In machine text two columns agree token by token. Each column alone is the same in both classes."""
     random = np.random.default_rng(0)
     lengths = random.integers(20, 200, len(IS_MACHINE))
-    first, second = random.normal(size=(2, lengths.sum())).astype(np.float32)
-    texts = Sequences(np.column_stack([first, np.where(IS_MACHINE.repeat(lengths), first, second)]), lengths)
+    first, second, *rest = random.normal(size=(STANDARD_LOG_PROB + 1, lengths.sum())).astype(np.float32)
+    texts = Sequences(np.column_stack([first, np.where(IS_MACHINE.repeat(lengths), first, second), *rest]), lengths)
     training, test = ((texts[rows], IS_MACHINE[rows], None) for rows in (slice(400), slice(400, None)))
     head, curve = train_by_shape(training, [test], seed=0)
     assert ((head.logits(test[0]) > 0) == test[1]).mean() > 0.97
@@ -120,9 +121,9 @@ def test_a_sequence_head_learns_what_no_mean_shows_and_survives_saving(tmp_path)
 @torch.no_grad()
 def test_a_head_is_the_mean_of_the_networks_that_were_trained(on_sequences):
     random, count = torch.Generator().manual_seed(0), networks.TOKENS_A_TEXT  # so that a step sees every token
-    values = (5 + 3 * RANDOM.normal(size=(20 * count, 3))).astype(np.float32)
+    values = (5 + 3 * RANDOM.normal(size=(20 * count, STANDARD_LOG_PROB + 1))).astype(np.float32)
     inputs = Sequences(values, np.full(20, count)) if on_sequences else values[:20]
-    bag = networks.bag_for(inputs, random)
+    bag = networks.bag_for(inputs, IS_MACHINE[:20], random)
     for parameter in bag.parameters():
         parameter.normal_(std=0.3, generator=random)
     bag(torch.arange(20))  # moves the running means
@@ -149,13 +150,49 @@ def test_examples_lose_the_shortcuts_of_collected_data():
 
 
 def test_members_fall_into_tiers_by_cost():
-    names = ["detectgpt", "hidden:9", "hidden:2", "tokens", "ngrams", "encoder:any"]
-    assert tiers_of([member_named(name, Settings(scorer="any")) for name in names]) == {
+    names = ["detectgpt", "hidden:9", "hidden:2", "hidden:2@chat", "tokens", "ngrams", "encoder:any", "classifier"]
+    assert tiers_of([member_named(name, Settings(scorer="any", classifier="any")) for name in names]) == {
         "screen": ("ngrams",),
-        "probe": ("hidden:2", "encoder:any"),
+        "probe": ("hidden:2", "hidden:2@chat", "encoder:any"),
         "scorer": ("hidden:9", "tokens"),
+        "classifier": ("classifier",),
         "rewrites": ("detectgpt",),
     }
+
+
+def test_a_top_takes_either_members_word_where_a_sum_would_cancel_and_survives_saving(tmp_path):
+    kinds = np.arange(len(IS_MACHINE)) % 2 * 2 - 1
+    logits = np.random.default_rng(0).normal(size=(len(kinds), 2)) + 5 * np.outer(IS_MACHINE * kinds, [1, -1])
+    data = (logits, IS_MACHINE, None)
+    (top, curve), (plane, _) = (train(data, [data], 0) for train in (train_experts, train_by_lbfgs))
+    assert ((top.logits(logits) > 0) == IS_MACHINE).mean() > 0.95
+    assert ((plane.logits(logits) > 0) == IS_MACHINE).mean() < 0.7
+    assert (top.weights > 0).all() and curve[-1] < curve[0]
+
+    stack = Stack((Tier("scorer", (), (0, 0), 0, 1),), {}, (top,), False)
+    for name, content in FittedEnsemble(stack, {}, {}, 120, ["en"]).files().items():
+        (tmp_path / name).write_bytes(content)
+    np.testing.assert_allclose(
+        FittedEnsemble.load(tmp_path).stack.tier_logits(0, logits), top.logits(logits), atol=1e-4
+    )
+
+
+def test_a_member_with_a_style_learns_that_style_alone():
+    is_chat = IS_MACHINE & (np.arange(len(IS_MACHINE)) % 4 == 0)
+    score = SIGNAL[:, 2:] + np.where(is_chat, 3, -3)[:, None] * IS_MACHINE[:, None]
+    examples = Examples(IS_MACHINE, np.arange(len(score)), np.zeros(len(score), int), {"a@chat": is_chat})
+    heads = fit_stack(
+        {"probe": ("a", "a@chat")}, {"a": score, "a@chat": score}, examples, RECIPES["stack"], 0
+    ).stack.heads
+    assert heads["a"].weights[0] < 0 < heads["a@chat"].weights[0]
+
+
+def test_a_classifiers_feature_is_its_log_odds_in_any_precision(classifier):
+    probability = Scanner(detectors="classifier", classifier=classifier).score(TEXTS)["score_classifier"].to_numpy()
+    exact = np.ravel(features(TEXTS, "classifier", classifier=classifier))
+    np.testing.assert_allclose(exact, np.log(probability / (1 - probability)), atol=1e-4)
+    rough = Scanner(vectors="classifier", classifier=classifier, tolerance=0.04).score(TEXTS)["vector_classifier"]
+    np.testing.assert_allclose(np.ravel(rough.to_pylist()), exact, atol=0.1)
 
 
 def test_adamw_is_torchs_on_a_two_way_softmax():
@@ -188,6 +225,12 @@ def test_a_pair_is_never_split():
     assert set(tenths[:, 0]) == set(range(10))
 
 
+def trust(fitted):
+    """Of the first top in the second member, against that in the first."""
+    first, second = fitted.stack.tops[0].weights.sum(1)
+    return second / first
+
+
 def test_the_top_distrusts_a_member_that_only_memorises():
     twins = np.repeat(np.arange(300), 2)  # each row twice, as one pair: ungrouped folds would reward remembering
     noise = np.random.default_rng(1).normal(size=(300, 400))
@@ -197,8 +240,7 @@ def test_the_top_distrusts_a_member_that_only_memorises():
         for each in (twins, np.arange(600))
     )
     assert fitted.curves["noise"][-1][0] < fitted.curves["signal"][-1][0]  # on its training rows it looks the better
-    assert fitted.stack.tops[0].weights[1] < 0.2 * fitted.stack.tops[0].weights[0]
-    assert leaky.stack.tops[0].weights[1] > 0.2 * leaky.stack.tops[0].weights[0]
+    assert trust(fitted) < 0.2 < trust(leaky)
     assert fitted.rows == {"training": 480, "validation": 60, "test": 60}
 
 
@@ -207,14 +249,12 @@ def test_the_top_distrusts_a_member_that_knows_only_its_own_sources():
     is_machine, sources = random.random(len(rows)) < 0.5, rows % 3
     local = random.normal(size=(len(rows), 3))
     local[rows, sources] += 3 * (is_machine - 0.5)  # each source gives its labels away in a column of its own
-    matrices = {"local": local, "general": random.normal(size=(len(rows), 1)) + 1.5 * is_machine[:, None]}
+    matrices = {"general": random.normal(size=(len(rows), 1)) + 1.5 * is_machine[:, None], "local": local}
     by_source, by_group = (
         fit_stack({"probe": list(matrices)}, matrices, Examples(is_machine, rows, each), RECIPES["stack"], 0)
         for each in (sources, sources * 0)
     )
-    (local_weight, general_weight), unwary = by_source.stack.tops[0].weights, by_group.stack.tops[0].weights
-    assert local_weight < 0.2 * general_weight
-    assert unwary[0] > 0.5 * unwary[1]
+    assert trust(by_source) < 0.2 and trust(by_group) > 0.5
     assert source_folds(Examples(is_machine, rows, np.where(is_machine, 3, sources)), len(rows)) is None
 
 

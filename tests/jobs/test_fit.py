@@ -1,9 +1,14 @@
 """`fit`, and `scan` with what it wrote."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from jobs import InputError, fit, scan
+from jobs.config import FitConfig
+from jobs.fitting import TrainingData
+from jobs.reporter import Reporter
 from tests.support import models
 from tests.support.corpora import scores, write
 from tests.support.models import TEXTS
@@ -25,11 +30,12 @@ def corpus(pairs, seed):
 def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer):
     training = corpus(50, seed=0)
     training["text"][0], training["label"][1] = None, None
-    write(tmp_path / "train.parquet", training)
+    write(tmp_path / "train.parquet", training | {"style": ["Chat"] * 70 + [None] * 30})
     write(tmp_path / "new.parquet", corpus(10, seed=1))
     model, options = tmp_path / "model", {"scorer": scorer}
-    result = fit(tmp_path / "train.parquet", model, members="fast_detectgpt,tokens,sequence,hidden:1,ngrams", **options)
-    assert list(result["test"]) == ["ngrams", "hidden:1", "fast_detectgpt", "sequence", "tokens", "ensemble"]
+    members = ["ngrams", "ngrams@chat", "hidden:1", "fast_detectgpt", "sequence", "tokens"]
+    result = fit(tmp_path / "train.parquet", model, members=members, **options)
+    assert list(result["test"]) == [*members, "ensemble"]
     assert result["test"]["ensemble"]["accuracy"] == 1
     assert list(result["rows"].values())[-1] == 2
     assert (model / "loss.png").read_bytes().startswith(b"\x89PNG")
@@ -38,11 +44,14 @@ def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer)
     assert summary["metrics"]["ensemble"]["auroc"] == 1
     table = scores(tmp_path / "out")
     assert ((table.score_ensemble > 0) == (table.label == "machine")).all()
-    assert ((table.feature_ngrams > 0) == (table.label == "machine")).all()
+    assert ((table.feature_ngrams_chat > 0) == (table.label == "machine")).all()
 
     cached = {path: path.stat().st_mtime_ns for path in (tmp_path / "model-features").rglob("*.parquet")}
     with pytest.raises(InputError, match="--overwrite"):
         fit(tmp_path / "train.parquet", model, members="tokens,ngrams", **options)
+    config = FitConfig(inputs=tmp_path / "train.parquet", output=model, members=members, **options)
+    data = TrainingData.of(replace(config, probe_passages=70, dear_passages=50), Reporter())
+    assert [data.matrices[name].shape[0] for name in ("ngrams", "hidden:1", "tokens")] == [len(data.examples), 70, 50]
     fit(tmp_path / "train.parquet", model, members="tokens,ngrams", overwrite=True, **options)
     assert cached == {path: path.stat().st_mtime_ns for path in (tmp_path / "model-features").rglob("*.parquet")}
     with pytest.raises(InputError, match="has changed since"):
@@ -69,6 +78,8 @@ def test_the_alta_recipe_learns_from_encoders_where_1_means_human(tmp_path):
         (corpus(5, 0), {}, "there are 5 human and 5 machine"),
         (corpus(30, 0) | {"pair_id": ["same"] * 60}, {}, "there are 1 human and 1 machine"),
         (corpus(30, 0), {"members": "bert"}, "Unknown ensemble member 'bert'"),
+        (corpus(30, 0), {"members": "ngrams@chat"}, "ngrams@chat needs 20 machine texts.* there are 0"),
+        (corpus(30, 0), {"members": "sequence", "recipe": "alta"}, "sequence needs a network"),
     ],
 )
 def test_an_unfit_corpus_is_refused_before_any_feature_is_made(tmp_path, columns, options, message):
