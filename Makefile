@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/curvescan demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -28,6 +28,6 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	@# On every core, where pip uses one. Some packages ship files that do not compile.
-	$(BIN)/python -W ignore -m compileall -qq -j 0 .venv/lib || true
+	@# On every core, where pip uses one. Some packages ship files that do not compile, and many their tests.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
 	touch $@

@@ -7,6 +7,13 @@ from tests.support.server import KEY, serving
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 hypothesis.settings.load_profile("quick")
 
+SLOWEST_FILES = ("test_embedded_ray", "test_cli", "test_experiments", "test_scan", "test_cluster", "test_default")
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files first, so that neither worker is left with one at the end."""
+    items.sort(key=lambda item: (item.path.stem not in SLOWEST_FILES, "detectors" in item.path.parts))
+
 
 @pytest.fixture(scope="session")
 def scorer(tmp_path_factory):

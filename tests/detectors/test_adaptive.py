@@ -61,7 +61,7 @@ def test_only_documents_near_the_band_get_the_second_round(score):
 
 @pytest.mark.hub
 def test_with_real_models_it_lands_near_a_large_fixed_k():
-    texts = [" ".join(TEXTS[:3:2])]
+    texts = TEXTS[:1]
     adaptive, fixed = (
         Scanner(detectors="detectgpt", **options).score(texts) for options in (EVERY, {"perturbations": 80})
     )

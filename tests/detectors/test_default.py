@@ -8,9 +8,11 @@ import pytest
 
 from detectors import Scanner
 from detectors.calibration import Calibration
+from detectors.engine.device import Device
 from detectors.ensemble.cascade import BUILT_IN
 from detectors.ensemble.fitted import FittedEnsemble
 from detectors.hub import Checkpoint
+from detectors.settings import Settings
 from detectors.stages import split
 from detectors.stages.base import TEXT
 from detectors.stages.mend import Mend
@@ -70,9 +72,11 @@ def test_a_ten_megabyte_page_is_sampled():
 def test_the_default_spares_human_prose_in_any_precision():
     paragraphs = (each for _, topic in sorted(topics.items()) for each in topic.split("\n\n") if each[:1].isupper())
     texts = [*list(dict.fromkeys(each for each in paragraphs if len(each.split()) > 70))[:12], CHAT]
-    fast, exact = (Scanner(tiers="all", precision=precision).score(texts) for precision in ("auto", "float32"))
+    exact = Scanner(tiers="all", precision="float32").score(texts)
     assert exact["verdict"].to_pylist() == ["human"] * 12 + ["machine"]
-    np.testing.assert_allclose(fast["score_ensemble"], exact["score_ensemble"], atol=0.4)
+    if len(Device.choose(Settings()).dtypes) > 1:  # otherwise `auto` is float32 too
+        fast = Scanner(tiers="all").score(texts)
+        np.testing.assert_allclose(fast["score_ensemble"], exact["score_ensemble"], atol=0.4)
 
 
 def test_typos_are_mended_but_not_names_or_repeated_terms(scorer):

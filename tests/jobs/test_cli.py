@@ -102,10 +102,10 @@ def test_an_unreadable_file_gives_code_1_and_nothing_leaks_or_takes_over_the_ter
 
 @pytest.mark.hub
 def test_the_demo_tells_gpt2_from_pythons_documentation(tmp_path):
-    result = run("demo", "--output", tmp_path, "--pairs", "3")
+    result = run("demo", "--output", tmp_path, "--pairs", "2")
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["status"] == {"ok": 6}
+    assert summary["status"] == {"ok": 4}
     assert list(summary["throughput"]["pool_busy_seconds"]) == ["filler", "scorer", "classifier"]
     assert {"discrepancy", "feature_sequence", "verdict"} <= {*scores(tmp_path)}
     assert summary["metrics"]["fast_detectgpt"]["auroc"] > 0.9

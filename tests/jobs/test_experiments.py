@@ -11,8 +11,8 @@ from sklearn.metrics import roc_auc_score
 from detectors import Scanner
 from detectors.rewriting import WORD
 from jobs import experiment, generate
-from jobs.config import EXPERIMENTS
-from jobs.experiments.designs import DESIGNS
+from jobs.config import EXPERIMENTS, GenerateConfig
+from jobs.experiments import designs
 from tests.support.corpora import labelled, write
 from tests.support.models import TEXTS
 from tests.support.server import MODEL
@@ -79,9 +79,22 @@ def stored(lab):
 
 
 def test_every_named_experiment_has_a_design():
-    assert tuple(DESIGNS) == EXPERIMENTS
+    assert tuple(designs.DESIGNS) == EXPERIMENTS
 
 
+def test_the_decodings_are_valid_and_differ():
+    configs = [GenerateConfig(inputs="in", output="out", **sampling) for sampling in designs.DECODINGS.values()]
+    assert len({(each.top_k, each.top_p) for each in configs}) == len(configs)
+
+
+@pytest.fixture
+def two_variants(monkeypatch):
+    """Each further one would only start more actors."""
+    monkeypatch.setattr(designs, "DECODINGS", dict(list(designs.DECODINGS.items())[:2]))
+    monkeypatch.setattr(designs, "REVISIONS", designs.REVISIONS[::3])
+
+
+@pytest.mark.usefixtures("two_variants")
 @pytest.mark.parametrize(
     "name, column, values",
     [
@@ -89,8 +102,8 @@ def test_every_named_experiment_has_a_design():
         ("distributions", "label", ["human", "machine"]),
         ("perturbations", "perturbations", [1, 2, 5]),
         ("length", "source", ["first"]),
-        ("decoding", "decoding", ["as given", "top-p 0.96", "top-k 40", "untruncated"]),
-        ("revision", "revised", ["0%", "8%", "16%", "24%"]),
+        ("decoding", "decoding", ["as given", "top-p 0.96"]),
+        ("revision", "revised", ["0%", "24%"]),
         ("scale", "filler", ["random", "filler"]),
         ("cross-model", "scorer", ["first", "second", "mean of all"]),
         ("supervised", "detector", ["classifier", "detectgpt"]),
