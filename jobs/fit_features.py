@@ -80,7 +80,7 @@ class FeatureCache:
     def vectors(self, members: Sequence[Member], count: int) -> dict[str, pa.ChunkedArray]:
         """Of one tier, for the first `count` texts. Members that no earlier scan holds are measured together."""
         wanted = sorted({member.measured_as for member in members})
-        tier = self.job if "classifier" in wanted else replace(self.job, classifier=None, classifier_label=None)
+        tier = _without_idle_classifier(self.job, wanted)
         texts = self._as_read(_measurement(tier, wanted))
         home = Path(tier.output) / digest(texts)
         scans = home / digest(tier.fingerprint() | {"vectors": None})
@@ -93,8 +93,7 @@ class FeatureCache:
             files = _example_files(home, texts, max(-(-count // FILE_EXAMPLES), earlier.get(names, 0)))
             measurement = _measurement(tier, names)
             paired = tier.reference if any(need.reference for need in measurement.needs) else None
-            classifier = tier.classifier if measurement.classifiers else None
-            job = replace(tier, inputs=files, vectors=names, reference=paired, classifier=classifier)
+            job = replace(_without_idle_classifier(tier, names), inputs=files, vectors=names, reference=paired)
             folder = scans / digest(names)
             self.revisions |= scan(job, folder, reporter=self.reporter)["model_revisions"]
             own = [
@@ -117,6 +116,11 @@ class FeatureCache:
 
 def _measurement(job: JobConfig, names: Sequence[str]) -> Measurement:
     return Measurement.of(replace(job, vectors=tuple(names)).resolved())
+
+
+def _without_idle_classifier(job: JobConfig, names: Sequence[str]) -> JobConfig:
+    """So that adding a classifier to a fit keeps the other members' cached features."""
+    return job if _measurement(job, names).classifiers else replace(job, classifier=None, classifier_label=None)
 
 
 def _example_files(folder: Path, texts: Sequence[str], count: int) -> tuple[str, ...]:
