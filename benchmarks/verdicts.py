@@ -78,8 +78,8 @@ def shares_and_alerts(rows: pd.DataFrame) -> None:
         print(f"{share:.0%} planted in 5,000 new documents: alerts on {alerts:.1%} of 1,000 nights")
 
 
-def disguises(scanner: Scanner, texts: pd.DataFrame) -> None:
-    rows = texts.groupby(["source", "label"]).head(25)
+def disguises(scanner: Scanner, texts: pd.DataFrame, trials: int) -> None:
+    rows = texts.groupby(["source", "label"]).head(trials // 4)
     clean = [" ".join(text.split()[:130]) for text in rows.text]
     forms = {"clean": clean, "2% misspelt": [misspell(text, 0.02, RANDOM) for text in clean]}
     scores = {name: scanner.score(each)["score_ensemble"].to_numpy() for name, each in forms.items()}
@@ -90,8 +90,8 @@ def disguises(scanner: Scanner, texts: pd.DataFrame) -> None:
         f"AUROC on {len(rows)} texts of 130 words:",
         {name: round(auroc(rows, each), 3) for name, each in scores.items()},
     )
-    swapped = scanner.score([text.translate(HOMOGLYPHS) for text in clean[:50]])["score_ensemble"].to_numpy()
-    print(f"Homoglyphs move a score by at most {np.abs(swapped - scores['clean'][:50]).max():.3f}")
+    swapped = scanner.score([text.translate(HOMOGLYPHS) for text in clean[:20]])["score_ensemble"].to_numpy()
+    print(f"Homoglyphs move a score by at most {np.abs(swapped - scores['clean'][:20]).max():.3f}")
 
 
 def planted(scanner: Scanner, texts: pd.DataFrame, trials: int) -> None:
@@ -131,7 +131,7 @@ def main() -> None:
     shares_and_alerts(scans["cascade"])
     texts = pd.read_parquet(options.work / "held-out.parquet").sample(frac=1, random_state=0)
     scanner = Scanner()
-    disguises(scanner, texts)
+    disguises(scanner, texts, options.trials)
     planted(scanner, texts, options.trials)
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from detectors.ensemble.fitted import DESCRIPTION, FORMAT_VERSION, FittedEnsemble
 from detectors.ensemble.members import Matrix, Member
-from detectors.ensemble.training import RECIPES, TENTHS, Examples, Fit, fit_stack, tiers_of
+from detectors.ensemble.training import LEAST_PAIRS, RECIPES, Examples, Fit, fit_stack, tiers_of
 from detectors.errors import InputError
 from detectors.languages import common_languages, load_identifier
 from detectors.measurement import Measurement
@@ -78,7 +78,12 @@ class TrainingData:
                 )
         with as_curvescan_errors():
             examples, unusable = read_examples(config, _passage_words(config), Path(job.output))
-        _of_style(measurement.members, examples)
+        for name, rows in _of_style(measurement.members, examples).items():
+            if (count := examples.pair[rows].nunique()) < LEAST_PAIRS:
+                raise InputError(
+                    f"{name} needs {LEAST_PAIRS} machine texts, in different pairs, whose column 'style' (or "
+                    f"--style-column) has that value; there are {count}."
+                )
         languages = common_languages(list(map(load_identifier(), examples.text[:LANGUAGE_SAMPLE])))
         cache = FeatureCache(job, examples.text.tolist(), is_mended(_passage_words(config), languages), reporter)
         tiers = tiers_of(measurement.members)
@@ -115,15 +120,9 @@ class TrainingData:
 
 
 def _of_style(members: Sequence[Member], examples: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The machine examples of each member that names a style. Refuses a style with too few."""
-    rows = {each.name: examples.is_machine & (examples["style"] == each.style) for each in members if each.style}
-    for name, own in rows.items():
-        if (count := examples.pair[own].nunique()) < 2 * TENTHS:
-            raise InputError(
-                f"{name} needs {2 * TENTHS} machine texts, in different pairs, whose column 'style' (or "
-                f"--style-column) has that value; there are {count}."
-            )
-    return {name: own.to_numpy() for name, own in rows.items()}
+    """The machine examples of each member that names a style."""
+    styles = examples["style"].where(examples.is_machine)
+    return {member.name: (styles == member.style).to_numpy() for member in members if member.style}
 
 
 def _passage_words(config: FitConfig) -> int:

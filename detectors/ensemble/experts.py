@@ -7,8 +7,9 @@ from scipy.special import expit, logsumexp, softmax
 from detectors.ensemble.heads import Curve, Head, Labelled, balanced, train_by_lbfgs
 from detectors.needs import Floats
 
-EXPERTS, STARTS = 2, 6  # of a top; and the random starts from which it is trained
+EXPERTS, STARTS = 3, 6  # of a top; and the random starts from which it is trained
 LEAST_TRUST = 0.001  # of an expert in a member, so that no top gives all texts one score
+HUMAN_WEIGHT = 10  # in training, since a verdict turns on the few human texts that score highest
 
 
 def train_experts(data: Labelled, watched: list[Labelled], seed: int) -> tuple[Head, Curve]:
@@ -22,7 +23,8 @@ def train_experts(data: Labelled, watched: list[Labelled], seed: int) -> tuple[H
     if logits.shape[1] == 1:
         return train_by_lbfgs(data, watched, seed)
     inputs = np.column_stack([logits, np.ones(len(logits))])
-    shares = (balanced(is_machine) if weight is None else weight / weight.mean()) / len(logits)
+    shares = (balanced(is_machine) if weight is None else weight) * np.where(is_machine, 1, HUMAN_WEIGHT)
+    shares /= shares.sum()
     penalty = np.append(np.full(logits.shape[1], 0.002 + 1 / len(logits)), 0)[:, None]
 
     def objective(flat: Floats) -> tuple[float, Floats]:
@@ -34,7 +36,7 @@ def train_experts(data: Labelled, watched: list[Labelled], seed: int) -> tuple[H
         return loss, (inputs.T @ errors + penalty * parameters).ravel()
 
     def head_of(flat: Floats) -> Head:
-        return Head(flat[:-EXPERTS].reshape(-1, EXPERTS), flat[-EXPERTS:])
+        return Head(flat[:-EXPERTS].reshape(-1, EXPERTS), flat[-EXPERTS:] + np.log(HUMAN_WEIGHT))  # back to even odds
 
     def descend(start: Floats) -> tuple[float, list[Floats]]:
         path = [start]

@@ -18,6 +18,7 @@ from detectors.needs import Floats, Statistic
 from detectors.settings import ENSEMBLE
 
 TENTHS = 10  # of the groups: one for the test, one for validation, and eight for training
+LEAST_PAIRS = 2 * TENTHS  # of a class
 FOLDS = 4
 SOURCE_FOLDS = range(3, 6)  # so many, where whole sources can be left out
 LEAST_IN_A_FOLD = 100
@@ -104,9 +105,9 @@ def source_folds(examples: Examples, measured: int) -> np.ndarray | None:
 
 def check_enough(is_machine: np.ndarray, groups: np.ndarray) -> None:
     human, machine = (len(np.unique(groups[rows])) for rows in (~is_machine, is_machine))
-    if min(human, machine) < 2 * TENTHS:
+    if min(human, machine) < LEAST_PAIRS:
         raise InputError(
-            f"A fit needs {2 * TENTHS} usable texts of each class, in different pairs; "
+            f"A fit needs {LEAST_PAIRS} usable texts of each class, in different pairs; "
             f"there are {human} human and {machine} machine."
         )
 
@@ -144,8 +145,11 @@ def fit_stack(
             np.column_stack([each[:measured] for each in logits.values()]), recipe.stacks_probabilities
         )
         watched = [labelled(inputs, rows) for rows in (training, validation)]
-        top, curve = recipe.train_top(watched[0], watched, seed)
-        top = top if by_source is None else _rescaled(top, watched[1])
+        if by_source is None:
+            top, curve = recipe.train_top(watched[0], watched, seed)
+        else:  # a corpus is partly new to the heads, as the training rows now are, and partly like the validation rows
+            top, curve = recipe.train_top(_joined(*watched), watched, seed)
+            top = _rescaled(top, watched[1])
         tops.append(top)
         scores.append(top.logits(inputs))
     curves[ENSEMBLE], logits[ENSEMBLE] = curve, scores[-1]
@@ -164,8 +168,13 @@ def fit_stack(
     return Fit(Stack(staged, heads, tuple(tops), recipe.stacks_probabilities), curves, results, rows)
 
 
+def _joined(*sets: Labelled) -> Labelled:
+    inputs, is_machine, weight = map(np.concatenate, zip(*sets, strict=True))
+    return inputs, is_machine, weight
+
+
 def _rescaled(top: Head, validation: Labelled) -> Head:
-    """A top that has seen only new sources is too unsure of text like the fit's, whose log-odds it should give."""
+    """A top that has learnt from new sources is too unsure of text like the fit's, whose log-odds it should give."""
     inputs, is_machine, weight = validation
     slope, intercept = line_through(top.logits(inputs), is_machine, weight)
     return Head(slope * top.weights, slope * top.bias + intercept) if slope > 1 else top

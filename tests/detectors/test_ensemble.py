@@ -160,6 +160,13 @@ def test_members_fall_into_tiers_by_cost():
     }
 
 
+def test_a_top_gives_even_odds_midway_however_it_weighs_the_classes():
+    random = np.random.default_rng(0)
+    is_machine = random.random(5000) < 0.3
+    top, _ = train_experts((random.normal(size=(5000, 2)) + is_machine[:, None] - 0.5, is_machine, None), [], 0)
+    assert top.logits(np.array([[0, 0], [0.5, 0.5]])) == pytest.approx([0, 1], abs=0.2)
+
+
 def test_a_top_takes_either_members_word_where_a_sum_would_cancel_and_survives_saving(tmp_path):
     kinds = np.arange(len(IS_MACHINE)) % 2 * 2 - 1
     logits = np.random.default_rng(0).normal(size=(len(kinds), 2)) + 5 * np.outer(IS_MACHINE * kinds, [1, -1])
@@ -244,7 +251,7 @@ def test_the_top_distrusts_a_member_that_only_memorises():
     assert fitted.rows == {"training": 480, "validation": 60, "test": 60}
 
 
-def test_the_top_distrusts_a_member_that_knows_only_its_own_sources():
+def test_the_top_half_trusts_a_member_that_knows_only_its_own_sources():
     random, rows = np.random.default_rng(0), np.arange(1800)
     is_machine, sources = random.random(len(rows)) < 0.5, rows % 3
     local = random.normal(size=(len(rows), 3))
@@ -254,7 +261,7 @@ def test_the_top_distrusts_a_member_that_knows_only_its_own_sources():
         fit_stack({"probe": list(matrices)}, matrices, Examples(is_machine, rows, each), RECIPES["stack"], 0)
         for each in (sources, sources * 0)
     )
-    assert trust(by_source) < 0.2 and trust(by_group) > 0.5
+    assert 0.2 < trust(by_source) < 0.5 < trust(by_group)
     assert source_folds(Examples(is_machine, rows, np.where(is_machine, 3, sources)), len(rows)) is None
 
 
