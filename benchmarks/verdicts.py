@@ -52,7 +52,7 @@ def held_out(scans: dict[str, pd.DataFrame]) -> None:
     print(
         "Machines flagged by source:", cascade[cascade.is_machine].groupby("source").flagged.mean().round(3).to_dict()
     )
-    caught = scans["all"].query("flagged and is_machine").id
+    caught = scans["all"].query("flagged and is_machine and id in @cascade.id").id
     print(f"The cascade keeps {cascade.set_index('id').flagged[caught].mean():.1%} of {len(caught)} detections.")
 
 
