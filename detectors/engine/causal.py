@@ -75,6 +75,7 @@ class CausalLM:
         """Swap in the fast layers, and measure their rounding."""
         sample, stock_head, dtypes = probe[:2], self.model.get_output_embeddings(), self.device.dtypes
         expected = self.model(sample, use_cache=False).logits.log_softmax(-1)
+        self._check_causal(sample, expected)
         if self._head_is_linear(stock_head, sample, expected):
             self.head = CentredHead(stock_head, expected.exp().mean((0, 1)), self.device)
             self.model.set_output_embeddings(self.head)
@@ -92,21 +93,18 @@ class CausalLM:
             self.rounding = self._log_probs(probe, torch.bfloat16) - finest
 
     def _head_is_linear(self, head: nn.Module | None, sample: Tensor, expected: Tensor) -> bool:
-        """Also refuses a model that looks ahead: it is run on a prefix, and must agree with the whole."""
-        prefix = sample[:, : sample.shape[1] // 2]
-        expected = expected[:, : prefix.shape[1]]
-
-        def agrees(logits: Tensor) -> bool:
-            return logits.shape == expected.shape and torch.allclose(logits.log_softmax(-1), expected, atol=2e-3)
-
         capped = getattr(self.model.config.get_text_config(), "final_logit_softcapping", None)
-        if isinstance(head, nn.Linear) and not capped:
-            hidden = getattr(self.model.base_model(prefix, use_cache=False), "last_hidden_state", None)
-            if hidden is not None and hidden.shape[-1] == head.in_features and agrees(head(hidden)):
-                return True
-        if not agrees(self.model(prefix, use_cache=False).logits):
+        if not isinstance(head, nn.Linear) or capped:
+            return False
+        hidden = getattr(self.model.base_model(sample, use_cache=False), "last_hidden_state", None)
+        return hidden is not None and hidden.shape[-1] == head.in_features and _agree(head(hidden), expected)
+
+    def _check_causal(self, sample: Tensor, expected: Tensor) -> None:
+        """The ends of the texts are swapped, not cut: another shape rounds otherwise, visibly so in small Pythias."""
+        half = sample.shape[1] // 2
+        swapped = torch.cat([sample[:, :half], sample[:, half:].flip(0)], 1)
+        if not _agree(self.model(swapped, use_cache=False).logits[:, :half], expected[:, :half]):
             raise InputError(f"The model {self.name} is not causal: its predictions depend on later tokens.")
-        return False
 
     def _log_probs(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
         ids, rows = ids.to(self.device.type), []
@@ -114,3 +112,7 @@ class CausalLM:
             logits, exact = self.logits(states, targets, dtype)
             rows.append(Predictions(logits, targets, exact).log_prob)
         return torch.stack(rows).cpu()
+
+
+def _agree(logits: Tensor, log_probs: Tensor) -> bool:
+    return logits.shape == log_probs.shape and torch.allclose(logits.log_softmax(-1), log_probs, atol=2e-3)

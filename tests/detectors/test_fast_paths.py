@@ -8,7 +8,7 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detectors import Scanner
+from detectors import InputError, Scanner
 from detectors.engine import fusing, linear
 from detectors.engine.batching import by_length, pad, run_batched
 from detectors.engine.device import Device
@@ -61,6 +61,22 @@ def test_a_model_that_the_swaps_would_change_runs_as_stock(tmp_path, monkeypatch
     for precision in ("auto", "float32"):
         score = Scanner(detectors="log_prob", scorer=folder, precision=precision).score(TEXTS[0])["score_log_prob"]
         assert score[0].as_py() == pytest.approx(models.plain_scores(folder, TEXTS[0])["log_prob"], rel=1e-5)
+
+
+def test_a_model_is_refused_for_looking_ahead_but_not_for_coarse_rounding(tmp_path):
+    folder = models.causal(tmp_path / "coarse", "gpt_neox")
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    model.get_output_embeddings().weight.data += 3000  # logits as far from zero as those of the small Pythias
+    model.save_pretrained(folder)
+    score = Scanner(detectors="log_prob", scorer=folder, precision="float32").score(TEXTS[0])["score_log_prob"]
+    assert score[0].as_py() == pytest.approx(models.plain_scores(folder, TEXTS[0])["log_prob"], rel=1e-3)
+
+    folder = models.causal(tmp_path / "ahead", "llama")
+    config = transformers.AutoConfig.from_pretrained(folder)
+    config.is_causal = False
+    config.save_pretrained(folder)
+    with pytest.raises(InputError, match="is not causal"):
+        Scanner(detectors="log_prob", scorer=folder)
 
 
 def test_a_start_token_is_added_where_the_tokenizer_adds_one(tmp_path):
