@@ -23,7 +23,7 @@ from rayutils.units import Source
 
 # Rough rates, for sizing only. Being wrong by a few times changes how much a crash costs, and no result.
 BYTES_A_TOKEN = 4.4
-FLOPS = {"cpu": 3e11, "gpu": 1e14}
+FLOPS = {"cpu": 3e11, "cpu without bfloat16": 1e11, "gpu": 1e14}
 SLOWDOWN = {"filler": 2.0, "source": 2.0}  # decoding reaches less of the ceiling than scoring does
 LEAST_FLOPS_A_TOKEN = 1e7  # stands in for tokenising, and for a wait on an endpoint
 SCREEN, SCREEN_FLOPS_A_TOKEN = "screen", 3e5  # the one pool of a job without models
@@ -139,7 +139,15 @@ class Execution:
     def estimated_seconds(self, text_bytes: float) -> float:
         """Of one core or GPU."""
         flops = text_bytes / BYTES_A_TOKEN * sum(group.cost for group in self.groups)
-        return flops / FLOPS["gpu" if self.hardware.gpus else "cpu"]
+        return flops / FLOPS["gpu" if self.hardware.gpus else self._kind_of_cpu()]
+
+    def _kind_of_cpu(self) -> str:
+        """A cluster's are taken to be like this machine's."""
+        if not self.has_models:
+            return "cpu"
+        from detectors.engine.device import cpu_has_bfloat16
+
+        return "cpu" if cpu_has_bfloat16() else "cpu without bfloat16"
 
     def unit_bytes(self, job_bytes: float) -> float:
         """Large enough for full batches; small enough to reach every actor, and to make a crash cheap."""
