@@ -1,5 +1,6 @@
 """What runs in Ray's workers: the readers of bundles, and the actors of a pool."""
 
+import gc
 import itertools
 import threading
 import time
@@ -53,7 +54,9 @@ class PoolActor:
 
     def __init__(self, step: int, load: Callable[[], Transform], pacer: Any) -> None:
         pacer.placed.remote(step)
+        gc.disable()  # or it spends a second on the modules that are being imported
         self.step, self.pacer, self.transform = step, pacer, load()
+        gc.enable()
         self.clock, self.busy_until = threading.Lock(), 0.0
         self.door, self.places = threading.Lock(), threading.Semaphore(BUNDLES_AN_ACTOR)
 
