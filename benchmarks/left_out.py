@@ -34,12 +34,13 @@ def scores_without(data: TrainingData, left_out: np.ndarray) -> pd.DataFrame:
     """
     fitted, count = data.fit(~left_out).stack, min(matrix.shape[0] for matrix in data.matrices.values())
     scores, gated, going_on = pd.DataFrame(), np.zeros(count), np.ones(count, bool)
+    matrices = {member.name: data.matrices[member.measured_as] for member in data.measurement.members}
     for number, tier in enumerate(fitted.tiers):
         for name in tier.members:
-            scores[name] = fitted.heads[name].logits(data.matrices[name][:count])
-        top = fitted.tier_logits(number, scores.to_numpy())
+            scores[name] = fitted.heads[name].logits(matrices[name][:count])
+        top = fitted.tier_logits(number, scores.to_numpy(), data.examples.text[:count].str.len().to_numpy())
         gated[going_on] = top[going_on]
-        going_on &= tier.is_uncertain(top, np.ones(count))
+        going_on &= tier.gate.is_uncertain(top, np.arange(count + 1))
     scores["ensemble"], scores["cascade"] = top, gated
     scores["binoculars"] = data.matrices["binoculars"][:count, 0]
     kept, unseen = data.examples[~left_out], np.zeros(len(left_out), bool)

@@ -117,6 +117,14 @@ def planted(scanner: Scanner, texts: pd.DataFrame, trials: int) -> None:
     print(f"Human pages of 2,000 words flagged: {flagged_share(scanner.score(hosts)):.1%} of {trials}")
 
 
+def long_base_texts(scanner: Scanner, texts: pd.DataFrame, trials: int) -> None:
+    """The gates' worst case. The corpus has few such texts, so each is three by one generator, end to end."""
+    base = texts[(texts.label == "machine") & (texts["style"] != "chat")]
+    threes = base.groupby([base.groupby("generator").cumcount() // 3, "generator"]).text.agg(" ".join)[:trials].tolist()
+    gated, whole = (flagged_share(each.score(threes)) for each in (scanner, Scanner(tiers="all")))
+    print(f"{len(threes)} long texts by base models: the cascade flags {gated:.0%}, all tiers {whole:.0%}")
+
+
 def flagged_share(table: pa.Table) -> float:
     return float(np.mean(np.array(table["verdict"]) == "machine"))
 
@@ -133,6 +141,7 @@ def main() -> None:
     scanner = Scanner()
     disguises(scanner, texts, options.trials)
     planted(scanner, texts, options.trials)
+    long_base_texts(scanner, texts, options.trials)
 
 
 if __name__ == "__main__":

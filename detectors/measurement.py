@@ -56,7 +56,7 @@ class Measurement:
             for need in sorted(unique, key=lambda need: need.column)
             if need.of_rewrites and need.statistic not in OF_SPANS and settings.keep_rewrites
         )
-        join = Join(tuple(columns), length, rewrites, kept, tuple((each.column, each.type) for each in members))
+        join = Join(tuple(columns), length, rewrites, kept, tuple({each.column: each.type for each in members}.items()))
         return cls(settings, unique, members, gate, join)
 
     def models_giving(self, statistic: Statistic) -> list[str]:

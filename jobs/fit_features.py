@@ -78,7 +78,7 @@ class FeatureCache:
         self._mended_for: dict[str, list[str]] = {}  # by the model that reads them
 
     def vectors(self, members: Sequence[Member], count: int) -> dict[str, pa.ChunkedArray]:
-        """Of one tier, for the first `count` texts. Members that no earlier scan holds are measured together."""
+        """Of one tier, by `measured_as`, for the first `count` texts. Those in no earlier scan share a new one."""
         wanted = sorted({member.measured_as for member in members})
         tier = _without_idle_classifier(self.job, wanted)
         texts = self._as_read(_measurement(tier, wanted))
@@ -101,7 +101,7 @@ class FeatureCache:
             ]
             table = OutputFolder(folder).read_scores(["id", *(member.column for member in own)]).sort_by("id")
             vectors |= {member.name: table[member.column][:count] for member in own}
-        return {member.name: vectors[member.measured_as] for member in members}
+        return vectors
 
     def _as_read(self, measurement: Measurement) -> Sequence[str]:
         """The texts as a scan hands them to these members."""

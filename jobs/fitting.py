@@ -61,7 +61,7 @@ class TrainingData:
     measurement: Measurement
     tiers: dict[str, tuple[str, ...]]
     examples: pd.DataFrame
-    matrices: dict[str, Matrix]  # by member; those of dear members hold the first examples only
+    matrices: dict[str, Matrix]  # by what members are measured as; those of dear members hold the first examples only
     revisions: dict[str, str]
     languages: list[str]
     unusable: int
@@ -95,10 +95,10 @@ class TrainingData:
             vectors |= cache.vectors([member for member in measurement.members if member.name in names], count)
         for column in vectors.values():
             usable[: len(column)] &= np.array(column.is_valid(), bool)
+        readers = {member.measured_as: member for member in measurement.members}
         matrices = {
-            member.name: member.matrix(column.filter(usable[: len(column)]).combine_chunks())
-            for member in measurement.members
-            for column in [vectors[member.name]]
+            name: readers[name].matrix(column.filter(usable[: len(column)]).combine_chunks())
+            for name, column in vectors.items()
         }
         unusable += int((~usable).sum())
         examples = examples[usable].reset_index(drop=True)
@@ -109,8 +109,11 @@ class TrainingData:
         chosen = np.ones(len(self.examples), bool) if chosen is None else chosen
         kept = self.examples[chosen]
         groups, sources = (pd.factorize(kept[name])[0] for name in ("pair", "source"))
-        examples = Examples(kept.is_machine.to_numpy(), groups, sources, _of_style(self.measurement.members, kept))
-        matrices = {name: matrix[chosen[: matrix.shape[0]]] for name, matrix in self.matrices.items()}
+        styles = _of_style(self.measurement.members, kept)
+        lengths = kept.text.str.len().to_numpy() if _passage_words(self.config) else None
+        examples = Examples(kept.is_machine.to_numpy(), groups, sources, styles, lengths)
+        rows = {name: matrix[chosen[: matrix.shape[0]]] for name, matrix in self.matrices.items()}
+        matrices = {member.name: rows[member.measured_as] for member in self.measurement.members}
         return fit_stack(self.tiers, matrices, examples, RECIPES[self.config.recipe], self.config.seed)
 
     def ensemble(self, fitted: Fit) -> FittedEnsemble:

@@ -47,11 +47,11 @@ ENSEMBLE: dict[str, Any] = {
     "classifier": "openai-community/roberta-base-openai-detector",
     "members": "ngrams@chat,hidden:6,hidden:6@chat,sequence,sequence@chat,classifier",
     "probe_passages": 12_000,
-    "dear_passages": 8000,
+    "dear_passages": 12_000,
 }
 # By --tiers, the most to calibrate on: human texts, excerpts of them, machine texts, and words in a text. Few whole
 # texts are short, and short ones need a threshold of their own. Without gates a text costs about five times as much.
-CALIBRATION_TEXTS = {"first": (5000, 600, 1000, inf), "cascade": (5000, 600, 400, inf), "all": (5000, 600, 400, 240)}
+CALIBRATION_TEXTS = {"first": (5000, 600, 1000, inf), "cascade": (5000, 600, 400, inf), "all": (5000, 600, 400, 400)}
 
 
 def rebuild(work: Path, inputs: Sequence[Path], target: Path, reporter: Reporter) -> None:

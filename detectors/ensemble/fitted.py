@@ -12,13 +12,13 @@ import numpy as np
 import safetensors.numpy
 from scipy.special import expit
 
+from detectors.ensemble.gates import Gate
 from detectors.ensemble.heads import Head
 from detectors.errors import InputError, first_line
 from detectors.needs import Floats
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 DESCRIPTION, WEIGHTS = "ensemble.json", "weights.safetensors"
-LONE_LEEWAY = 4.0  # in log-odds
 _HIDDEN = "(hidden "
 
 
@@ -28,18 +28,8 @@ class Tier:
 
     name: str
     members: tuple[str, ...]
-    band: tuple[float, float]  # in a cascade, a passage with a score inside it goes on to the next tier
-    slope: float  # by which the band rises with the log of the passages in a document
+    gate: Gate  # to the next tier, in a cascade
     reached: float  # by this share of the human passages of the fit
-
-    def is_uncertain(self, scores: Floats, passages: np.ndarray) -> np.ndarray:
-        """Of passages, each with the number of them in its document.
-
-        In a long document a passage must score higher to matter (see `detectors.runs`), so the band is higher. A short
-        one is cheap to finish and has no second chance, so its band reaches lower.
-        """
-        (low, high), shifted = self.band, scores - self.slope * np.log(passages)
-        return (low - LONE_LEEWAY / passages**2 < shifted) & (shifted < high)
 
 
 @dataclass(frozen=True)
@@ -48,12 +38,19 @@ class Stack:
     heads: dict[str, Head]  # by member
     tops: tuple[Head, ...]  # by tier
     stacks_probabilities: bool  # whether a top reads the heads' probabilities, or their log-odds
+    usual_length: float = 0  # of a passage of the fit, in characters; 0 if length does not count
 
     def members_up_to(self, tier: int) -> list[str]:
         return [name for each in self.tiers[: tier + 1] for name in each.members]
 
-    def tier_logits(self, tier: int, member_logits: Floats) -> Floats:
-        return self.tops[tier].logits(top_features(member_logits, self.stacks_probabilities))
+    def tier_logits(self, tier: int, member_logits: Floats, lengths: np.ndarray) -> Floats:
+        logits = self.tops[tier].logits(top_features(member_logits, self.stacks_probabilities))
+        return logits * sureness(lengths, self.usual_length)
+
+
+def sureness(lengths: np.ndarray, usual: float) -> Floats:
+    """Members average over a passage, so a short one's log-odds are noisier. They are shrunk to the usual noise."""
+    return np.sqrt(np.minimum(lengths / usual, 1)) if usual else np.ones(len(lengths))
 
 
 def top_features(member_logits: Floats, as_probabilities: bool) -> Floats:
@@ -81,6 +78,7 @@ class FittedEnsemble:
             "format_version": FORMAT_VERSION,
             "tiers": list(map(asdict, self.stack.tiers)),
             "stacks_probabilities": self.stack.stacks_probabilities,
+            "usual_length": self.stack.usual_length,
             "settings": self.settings,
             "revisions": self.revisions,
             "passage_words": self.passage_words,
@@ -111,10 +109,11 @@ class FittedEnsemble:
                 if not name.startswith(_HIDDEN)
             }
             tiers = tuple(
-                Tier(**tier | {key: tuple(tier[key]) for key in ("members", "band")}) for tier in description["tiers"]
+                Tier(**tier | {"members": tuple(tier["members"]), "gate": Gate(**tier["gate"])})
+                for tier in description["tiers"]
             )
             tops = tuple(heads.pop(f"(top {tier})") for tier in range(len(tiers)))
-            stack = Stack(tiers, heads, tops, description["stacks_probabilities"])
+            stack = Stack(tiers, heads, tops, description["stacks_probabilities"], description["usual_length"])
             return cls(stack, *(description[key] for key in ("settings", "revisions", "passage_words", "languages")))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(f"--ensemble {folder} is not a usable output of `fit`: {first_line(error)}") from error

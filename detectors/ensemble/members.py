@@ -47,11 +47,12 @@ class Member(ABC):
 
     @property
     def slug(self) -> str:
-        return re.sub(r"[^a-z0-9]+", "_", self.name.lower()).strip("_")
+        return _slug(self.name)
 
     @property
     def column(self) -> str:
-        return f"vector_{self.slug}"
+        """Members that differ only in style share it."""
+        return f"vector_{_slug(self.measured_as)}"
 
     @abstractmethod
     def needs(self) -> tuple[Need, ...]: ...
@@ -181,6 +182,10 @@ def member_named(name: str, settings: Settings) -> Member:
         f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, sequence, ngrams, "
         "hidden:LAYER or encoder:MODEL, each with @STYLE or without."
     )
+
+
+def _slug(name: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
 def _rows(matrix: Floats) -> pa.Array:

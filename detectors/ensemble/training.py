@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
 
 from detectors.ensemble.experts import train_experts
-from detectors.ensemble.fitted import Stack, Tier, top_features
+from detectors.ensemble.fitted import Stack, Tier, sureness, top_features
 from detectors.ensemble.gates import set_gates
 from detectors.ensemble.heads import Curve, Head, Labelled, balanced, line_through, train_by_adamw, train_by_shape
 from detectors.ensemble.members import Matrix, Member
@@ -57,6 +57,7 @@ class Examples:
     groups: np.ndarray  # rows of one pair share a number
     sources: np.ndarray  # likewise of one data set
     of_style: Mapping[str, np.ndarray] = field(default_factory=dict)  # by member: the only machine rows that it learns
+    lengths: np.ndarray | None = None  # in characters, if the rows are passages
 
 
 def tiers_of(members: Sequence[Member]) -> dict[str, tuple[str, ...]]:
@@ -128,6 +129,8 @@ def fit_stack(
         weight = balanced(labels, examples.sources[rows])  # the classes weigh alike even where a source lacks one
         return matrix[rows], labels, weight / np.bincount(labels, weight)[labels.astype(int)]
 
+    lengths = np.zeros(len(tenths)) if examples.lengths is None else examples.lengths
+    usual = float(np.median(lengths))
     heads, tops, curves, scores = {}, [], {}, []
     logits: dict[str, Floats] = {}  # on the training rows, from heads that did not see them
     for names in tiers.values():
@@ -151,7 +154,7 @@ def fit_stack(
             top, curve = recipe.train_top(_joined(*watched), watched, seed)
             top = _rescaled(top, watched[1])
         tops.append(top)
-        scores.append(top.logits(inputs))
+        scores.append(top.logits(inputs) * sureness(lengths[:measured], usual))
     curves[ENSEMBLE], logits[ENSEMBLE] = curve, scores[-1]
 
     test, common = test[test < measured], training[training < measured]
@@ -165,7 +168,7 @@ def fit_stack(
         for name, each in logits.items()
     }
     rows = {"training": len(training), "validation": len(validation), "test": len(test)}
-    return Fit(Stack(staged, heads, tuple(tops), recipe.stacks_probabilities), curves, results, rows)
+    return Fit(Stack(staged, heads, tuple(tops), recipe.stacks_probabilities, usual), curves, results, rows)
 
 
 def _joined(*sets: Labelled) -> Labelled:

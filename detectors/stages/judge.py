@@ -11,6 +11,7 @@ from detectors.calibration import LEAST_WORDS, Calibration, Thresholds
 from detectors.runs import flagged_passages
 from detectors.stages.base import Stage, Transform, with_column
 from detectors.stages.gather import SPAN
+from detectors.stages.survey import is_foreign
 from detectors.stages.tiers import passages_of
 
 HUMAN, MACHINE, UNKNOWN = "human", "machine", "unknown"
@@ -46,9 +47,7 @@ class Judge(Stage):
     def judge(self, table: pa.Table) -> pa.Table:
         table = without_verdicts(table)
         scores, words = table[self.calibration.column].to_numpy(), table["n_words"].fill_null(0).to_numpy()
-        covered = pc.is_in(table["detected_language"], pa.array(self.calibration.languages, pa.string()))
-        # Text without spaces has few words however long it is, and the language of a few characters is a guess.
-        foreign = ~np.array(covered, bool) & (table["n_chars"].fill_null(0).to_numpy() >= 2 * LEAST_WORDS - 1)
+        foreign = is_foreign(table, self.calibration.languages)
         reason = pc.if_else(foreign, OTHER_LANGUAGE, pc.if_else(words < LEAST_WORDS, TOO_SHORT, "ok"))
         status = pc.if_else(pc.equal(table["status"], "ok"), reason, table["status"])
         known = np.array(pc.equal(status, "ok"), bool) & np.isfinite(scores)

@@ -1,13 +1,15 @@
 """The first stage of a run with verdicts: each text's length and language, and its passages for an ensemble."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from detectors.calibration import LEAST_WORDS
 from detectors.languages import load_identifier
 from detectors.normalising import normalise
 from detectors.passages import CHARACTERS_A_WORD, cut, word_starts
@@ -17,6 +19,12 @@ from detectors.stages.split import decode
 SURVEY = pa.schema({"n_chars": pa.int64(), "n_words": pa.int64(), "detected_language": pa.string()})
 MOST_PADDING = 20  # times its length, in spaces and invisible characters, that a passage is read through
 _PASSAGE = pa.struct({"start": pa.int64(), "end": pa.int64(), "text": pa.large_string(), "fault": pa.string()})
+
+
+def is_foreign(surveyed: pa.Table, languages: Sequence[str]) -> np.ndarray:
+    """The language of a short text is a guess. Characters count, as text without spaces is one word however long."""
+    known = pc.is_in(surveyed["detected_language"], pa.array(languages, pa.string()))
+    return ~np.array(known, bool) & (surveyed["n_chars"].fill_null(0).to_numpy() >= 2 * LEAST_WORDS - 1)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from detectors.calibration import LEAST_WORDS
 from detectors.ensemble.fitted import FittedEnsemble, Stack
 from detectors.ensemble.members import Matrix, Member
 from detectors.errors import CurvescanError
 from detectors.hub import Model
 from detectors.stages.base import PASSAGES, TEXT, Stage, Transform, with_column
+from detectors.stages.survey import is_foreign
 
 _OPEN = "open"
 
@@ -77,14 +77,10 @@ class OpenTier(Stage):
         passages, offsets = passages_of(table)
         wanted = np.array(passages["fault"].is_null(), bool)
         if self.tier and self.gated:
-            counts = np.diff(offsets)
             wanted &= np.array(passages[_OPEN], bool)
-            wanted &= self.ensemble.stack.tiers[self.tier - 1].is_uncertain(
-                passages["score"].to_numpy(), counts.repeat(counts)
-            )
-            # Dear models are wasted on a language that the fit never saw. That of a short text is only a guess.
-            known = pc.is_in(table["detected_language"], pa.array(self.ensemble.languages, pa.string()))
-            wanted &= np.repeat(np.array(known, bool) | (table["n_words"].to_numpy() < LEAST_WORDS), counts)
+            wanted &= self.ensemble.stack.tiers[self.tier - 1].gate.is_uncertain(passages["score"].to_numpy(), offsets)
+            # Dear models are wasted on a language that the fit never saw.
+            wanted &= np.repeat(~is_foreign(table, self.ensemble.languages), np.diff(offsets))
 
         def hand_over(passages: pa.Table) -> pa.Table:
             texts = pc.if_else(wanted, passages["text"], None)
@@ -119,8 +115,9 @@ class CloseTier(Stage):
                 logits[ok] = head.logits(matrix)
             result = result.append_column(member_column(member.name), pa.array(logits))
         so_far = [result[member_column(name)].to_numpy() for name in self.stack.members_up_to(self.tier)]
+        lengths = pc.utf8_length(passages["text"]).fill_null(0).to_numpy()
         decided = {
-            "score": self.stack.tier_logits(self.tier, np.column_stack(so_far)),
+            "score": self.stack.tier_logits(self.tier, np.column_stack(so_far), lengths),
             "tier": np.full(len(passages), self.tier),
         }
         for name, values in decided.items():

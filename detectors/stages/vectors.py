@@ -16,6 +16,6 @@ class Assemble(Stage):
         return self._assemble
 
     def _assemble(self, table: pa.Table) -> pa.Table:
-        for member in self.members:
-            table = table.append_column(f".{member.column}", member.features(table))
+        for column, member in {member.column: member for member in self.members}.items():
+            table = table.append_column(f".{column}", member.features(table))
         return table

@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detectors import InputError, Scanner
-from detectors.ensemble.fitted import LONE_LEEWAY, WEIGHTS, FittedEnsemble, Stack, Tier
+from detectors.ensemble.fitted import WEIGHTS, FittedEnsemble, Stack, Tier
+from detectors.ensemble.gates import LONE_LEEWAY, Gate
 from detectors.ensemble.heads import Head
 from detectors.normalising import normalise
 from detectors.passages import cut, word_starts
@@ -16,11 +17,11 @@ from tests.support.models import TEXTS
 LONG = "\n\n".join(TEXTS)
 
 
-def save(folder, scorer, filler, band=(-99.0, 99.0)):
+def save(folder, scorer, filler, low=-99.0, usual_length=0):
     """The first tier is the log-prob. The second adds the discrepancy."""
-    tiers = (Tier("scorer", ("log_prob",), band, 0.0, 1.0), Tier("rewrites", ("discrepancy",), band, 0.0, 0.5))
+    tiers = (Tier("scorer", ("log_prob",), Gate(low, 99), 1.0), Tier("rewrites", ("discrepancy",), Gate(0, 0), 0.5))
     heads = {"log_prob": Head(np.array([1.0]), 0.0), "discrepancy": Head(np.array([3.0]), 0.0)}
-    stack = Stack(tiers, heads, (Head(np.array([1.0]), 0.0), Head(np.array([1.0, 1.0]), 0.5)), False)
+    stack = Stack(tiers, heads, (Head(np.array([1.0]), 0.0), Head(np.array([1.0, 1.0]), 0.5)), False, usual_length)
     settings = {"scorer": [scorer], "filler": filler, "perturbations": 2}
     for name, content in FittedEnsemble(stack, settings, {}, 60, ["en", "fr"]).files().items():
         (folder / name).write_bytes(content)
@@ -42,13 +43,41 @@ def test_passages_are_scored_as_texts_and_a_gate_passes_on_only_the_uncertain(tm
 
     bar = float(np.sort(first)[1:3].mean())
     (gated,) = (
-        Scanner(ensemble=save(tmp_path, scorer, filler, (bar + LONE_LEEWAY / len(texts) ** 2, 99.0)), **exact)
+        Scanner(ensemble=save(tmp_path, scorer, filler, bar + LONE_LEEWAY / len(texts) ** 2), **exact)
         .score(LONG)
         .to_pylist()
     )
     assert [each["score"] for each in gated["passages"]] == pytest.approx(
         np.where(first > bar, second, first), abs=1e-3
     )
+
+
+def test_only_passages_shorter_than_usual_have_their_log_odds_shrunk(tmp_path, scorer, filler):
+    text = normalise(TEXTS[0])
+    whole, longer, quarter = (
+        Scanner(ensemble=save(tmp_path, scorer, filler, usual_length=usual), tiers="first").score(text)[
+            "score_ensemble"
+        ]
+        for usual in (0, len(text) / 2, 4 * len(text))
+    )
+    assert longer[0].as_py() == whole[0].as_py() == pytest.approx(2 * quarter[0].as_py(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    "scores, going_on",
+    [
+        ([-1.5], [True]),  # a lone passage has leeway on both sides
+        ([8.5], [True]),
+        ([9.5], [False]),
+        ([-1.5, 0.3, 1, np.nan], [False, False, True, False]),
+        ([6, 0, 0, 0], [True, False, False, False]),  # one in four must score higher to be sure
+        ([2, 11, 2, -3], [False, False, False, False]),  # its run settles its neighbours too
+    ],
+)
+def test_a_gate_weighs_a_passage_within_its_own_document(scores, going_on):
+    gate, before = Gate(low=0, high=5, slope=0.5), [20.0, 20.0]
+    got = gate.is_uncertain(np.array(before + scores), np.array([0, 2, 2 + len(scores)]))
+    assert got.tolist() == [False, False, *going_on]
 
 
 def test_failures_get_no_score_and_other_detectors_see_the_text_as_it_is(tmp_path, scorer, other_scorer, filler):

@@ -55,6 +55,7 @@ def test_awkward_text_is_unknown_and_formatting_changes_nothing(preset, monkeypa
     scanner = Scanner(preset=preset)
     table = scanner.score(list(AWKWARD)).to_pydict()
     assert (table["status"], set(table["verdict"])) == (list(AWKWARD.values()), {"unknown"})
+    assert set(table["decided_by"][-5:]) == {"screen"}  # no model reads another language, with or without spaces
     plain, disguised, controlled = scanner.score([CHAT, DISGUISED, f"{CHAT} <|endoftext|> </s>"]).to_pylist()
     assert [row["verdict"] for row in (plain, disguised, controlled)] == ["machine"] * 3
     assert disguised["score_ensemble"] == pytest.approx(plain["score_ensemble"], abs=1e-4)

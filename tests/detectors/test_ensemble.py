@@ -18,7 +18,7 @@ from detectors.engine import networks
 from detectors.ensemble.examples import examples_of
 from detectors.ensemble.experts import train_experts
 from detectors.ensemble.fitted import FittedEnsemble, Stack, Tier
-from detectors.ensemble.gates import MOST_PASSED
+from detectors.ensemble.gates import MOST_PASSED, Gate
 from detectors.ensemble.heads import Head, train_by_adamw, train_by_lbfgs, train_by_shape
 from detectors.ensemble.members import member_named
 from detectors.ensemble.sequences import STANDARD_LOG_PROB, Sequences
@@ -110,7 +110,7 @@ def test_a_sequence_head_learns_what_no_mean_shows_and_survives_saving(tmp_path)
     assert curve[-1] < curve[0]
     np.testing.assert_array_equal(head.weights, train_by_shape(training, [], seed=0)[0].weights)
 
-    stack = Stack((Tier("scorer", ("sequence",), (0, 0), 0, 1),), {"sequence": head}, (Head(np.ones(1), 0),), False)
+    stack = Stack((Tier("scorer", ("sequence",), Gate(0, 0), 1),), {"sequence": head}, (Head(np.ones(1), 0),), False)
     for name, content in FittedEnsemble(stack, {}, {}, 120, ["en"]).files().items():
         (tmp_path / name).write_bytes(content)
     loaded = FittedEnsemble.load(tmp_path).stack.heads["sequence"]
@@ -176,11 +176,11 @@ def test_a_top_takes_either_members_word_where_a_sum_would_cancel_and_survives_s
     assert ((plane.logits(logits) > 0) == IS_MACHINE).mean() < 0.7
     assert (top.weights > 0).all() and curve[-1] < curve[0]
 
-    stack = Stack((Tier("scorer", (), (0, 0), 0, 1),), {}, (top,), False)
+    stack = Stack((Tier("scorer", (), Gate(0, 0), 1),), {}, (top,), False)
     for name, content in FittedEnsemble(stack, {}, {}, 120, ["en"]).files().items():
         (tmp_path / name).write_bytes(content)
     np.testing.assert_allclose(
-        FittedEnsemble.load(tmp_path).stack.tier_logits(0, logits), top.logits(logits), atol=1e-4
+        FittedEnsemble.load(tmp_path).stack.tops[0].logits(logits), top.logits(logits), atol=1e-4
     )
 
 
