@@ -10,11 +10,16 @@ from detectors.settings import ENSEMBLE, Settings
 from detectors.stages.join import ScoreColumn
 
 
+def slug_of(name: str) -> str:
+    """As part of a column's name."""
+    return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
+
+
 def scorer_suffixes(scorers: Sequence[str]) -> dict[str, str]:
     """What tells the columns of several scorers apart: `__gpt2_xl` for `openai-community/gpt2-xl`."""
     if len(scorers) == 1:
         return {}
-    slugs = [re.sub(r"[^a-z0-9]+", "_", scorer.rstrip("/").rpartition("/")[2].lower()).strip("_") for scorer in scorers]
+    slugs = [slug_of(scorer.rstrip("/").rpartition("/")[2]) for scorer in scorers]
     return {
         scorer: f"__{slug}" if slugs.count(slug) == 1 else f"__{slug}_{place}"
         for place, (scorer, slug) in enumerate(zip(scorers, slugs, strict=True), start=1)

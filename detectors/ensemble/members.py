@@ -1,6 +1,5 @@
 """What an ensemble can be built from. A member turns measured needs into one column of features."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +20,7 @@ from detectors.methods.classifier import Classifier
 from detectors.methods.detectgpt import Discrepancy
 from detectors.needs import OF_THE_VOCABULARY, Floats, Need, Statistic
 from detectors.ngrams import BUCKETS, NGRAM_MODEL
-from detectors.score_columns import score_columns
+from detectors.score_columns import score_columns, slug_of
 from detectors.settings import Settings
 from detectors.stages.base import feature
 
@@ -47,12 +46,12 @@ class Member(ABC):
 
     @property
     def slug(self) -> str:
-        return _slug(self.name)
+        return slug_of(self.name)
 
     @property
     def column(self) -> str:
         """Members that differ only in style share it."""
-        return f"vector_{_slug(self.measured_as)}"
+        return f"vector_{slug_of(self.measured_as)}"
 
     @abstractmethod
     def needs(self) -> tuple[Need, ...]: ...
@@ -182,10 +181,6 @@ def member_named(name: str, settings: Settings) -> Member:
         f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, sequence, ngrams, "
         "hidden:LAYER or encoder:MODEL, each with @STYLE or without."
     )
-
-
-def _slug(name: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
 def _rows(matrix: Floats) -> pa.Array:
