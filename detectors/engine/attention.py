@@ -21,12 +21,15 @@ def in_blocks(
     """Takes (batch, heads, length, dim) and gives (batch, length, heads, dim). Anything unusual goes to SDPA."""
     batch, heads, length, dim = query.shape
     causal, bias = getattr(module, "is_causal", None), options.get("position_bias")
+    scale, in_bfloat16 = options.get("scaling") or dim**-0.5, torch.is_autocast_enabled("cpu")
+    if in_bfloat16 and causal and bias is None and length == 1:
+        return _one_step(query * scale, key, value, attention_mask), None
     usual = (attention_mask is None and bias is None) if causal else bias is not None  # a decoder, or T5's encoder
-    if not (usual and key.shape[2] == length and torch.is_autocast_enabled("cpu")):
+    if not (usual and key.shape[2] == length and in_bfloat16):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
     groups = key.shape[1]  # of query heads that share keys
-    query = (query * (options.get("scaling") or dim**-0.5)).bfloat16().unflatten(1, (groups, -1))
+    query = (query * scale).bfloat16().unflatten(1, (groups, -1))
     key, value = (tensor.bfloat16().flatten(0, 1) for tensor in (key, value))
     output = value.new_empty(batch, length, heads, value.shape[-1])
     for start in range(0, length, BLOCK):
@@ -43,6 +46,14 @@ def in_blocks(
                 by_head += torch.where(attention_mask[:, :, :1], 0, -torch.inf).bfloat16()
         output[:, rows] = (scores.softmax(-1) @ value[:, :seen]).view(batch, heads, size, -1).transpose(1, 2)
     return output, None
+
+
+def _one_step(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    """Of decoding, where the fused kernel is seven times slower. The cache is read without a cast."""
+    with torch.autocast("cpu", enabled=False):
+        scores = query.to(key.dtype).reshape(*key.shape[:2], -1, key.shape[-1]) @ key.mT
+        scores = scores if mask is None else scores.masked_fill_(~mask, -torch.inf)
+        return (scores.softmax(-1).to(value.dtype) @ value).flatten(1, 2)[:, None]
 
 
 AttentionInterface.register(NAME, in_blocks)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from detectors import InputError, Scanner
 from detectors.engine import fusing, linear
 from detectors.engine.batching import by_length, pad, run_batched
+from detectors.engine.causal import CausalLM
 from detectors.engine.device import Device
 from detectors.engine.filler import T5Filler
 from detectors.engine.loading import inspect
@@ -77,6 +78,21 @@ def test_a_model_is_refused_for_looking_ahead_but_not_for_coarse_rounding(tmp_pa
     config.save_pretrained(folder)
     with pytest.raises(InputError, match="is not causal"):
         Scanner(detectors="log_prob", scorer=folder)
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "mistral"])
+@torch.no_grad()
+def test_a_decoding_step_in_bfloat16_gives_the_stock_logits(tmp_path, architecture):
+    folder = models.causal(tmp_path, architecture)
+    lm = CausalLM(inspect(Checkpoint.find(folder), "causal"), Device.choose(EngineSettings(precision="bfloat16")))
+    ids = torch.randint(1, 500, (3, 50), generator=torch.Generator().manual_seed(0)).to(lm.device.type)
+    real = (torch.arange(50) >= torch.tensor([[0], [20], [45]])).long().to(ids.device)
+    expected = transformers.AutoModelForCausalLM.from_pretrained(folder).to(ids.device)(ids, attention_mask=real)
+    with lm.device.computing_in(torch.bfloat16):
+        cache = lm.model(ids[:, :-1], attention_mask=real[:, :-1]).past_key_values
+        step = lm.model(ids[:, -1:], attention_mask=real, past_key_values=cache)
+    errors = step.logits[:, -1].float().log_softmax(-1) - expected.logits[:, -1].log_softmax(-1)
+    assert errors.abs().mean(1).max() < 0.02
 
 
 def test_a_start_token_is_added_where_the_tokenizer_adds_one(tmp_path):
