@@ -34,6 +34,7 @@ class Continue(Stage):
     prompt_tokens: int
     tokens: int  # of prompt and continuation together
     engine: EngineSettings
+    chat_frame: tuple[list[int], list[int]] | None = None  # the ids around a prompt that is a message in a chat
 
     def models(self) -> tuple[Model, ...]:
         return (self.source,)
@@ -44,22 +45,23 @@ class Continue(Stage):
     def load(self) -> Transform:
         from detectors.engine.continuation import Continuer
 
-        return partial(self._continue, Continuer(self.source, self.sampling, self.engine))
+        return partial(self._continue, Continuer(self.source, self.sampling, self.engine, bool(self.chat_frame)))
 
     def _continue(self, continuer: "Continuer", table: pa.Table) -> pa.Table:
         from detectors.engine.continuation import Prompt
 
         tokenizer, humans = continuer.tokenizer, table[HUMAN].to_pylist()
+        before, after = self.chat_frame or (tokenizer.prefix, [])
         if given := PROMPT in table.column_names:
             # The answer gets the whole allowance, and a long question keeps its end.
-            room = max(self.source.context - self.tokens - len(tokenizer.prefix), 1)
+            room = max(self.source.context - self.tokens - len(before + after), 1)
             openings = [ids[-room:] for ids in tokenizer.encode(table[PROMPT].to_pylist())]
         else:
             heads = [text[: self.prompt_tokens * _CHARACTERS_A_TOKEN] for text in humans]
             openings = [ids[: self.prompt_tokens] for ids in tokenizer.encode(heads)]
         prompts = []
         for text, opening in zip(humans, openings, strict=True):
-            ids = tokenizer.prefix + opening
+            ids = before + opening + after
             steps = min(self.tokens - (0 if given else len(opening)), self.source.context - len(ids))
             prompts.append(Prompt(ids, randomness(self.engine.seed, text, 0).random(steps, dtype=np.float32)))
         continuations = continuer.continue_all(prompts)

@@ -9,7 +9,7 @@ import huggingface_hub
 
 from detectors.errors import InputError, first_line
 
-_SETUP_FILES = ["*.json", "*.txt", "*.model"]
+_SETUP_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 _WEIGHT_FORMATS = ["model*.safetensors", "pytorch_model*.bin"]  # in order of preference
 
 

@@ -162,12 +162,15 @@ class GenerateConfig(Resources, EngineSettings, Generation, Corpus):
     """The options of `generate`."""
 
     source: str = option(DEFAULTS["scorer"][0], "The causal LM that writes.", _GENERATION)
+    chat: bool = option(False, "Send --prompt-column as a user's message, and let the answer end.", _GENERATION)
     filler: str = option(DEFAULTS["filler"], "The T5 model that revises.", _GENERATION)
     endpoint: str | None = option(None, "Base URL of an OpenAI-compatible server that serves the source.", _GENERATION)
     api_key_env: str = option(Settings.api_key_env, "Environment variable that holds the endpoint's key.", _GENERATION)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.chat and (self.endpoint or not self.prompt_column):
+            raise InputError("--chat needs the messages in a --prompt-column, and a local model, not an --endpoint.")
         if self.endpoint:
             check_endpoint(self.endpoint, self.api_key_env)
 

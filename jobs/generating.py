@@ -79,6 +79,7 @@ def _give(table: pa.Table) -> Iterator[Load]:
 
 def _stages(config: GenerateConfig) -> list[Stage]:
     from detectors.engine.loading import inspect
+    from detectors.engine.tokens import chat_frame
 
     sampling, lengths = Sampling(config.temperature, config.top_k, config.top_p), (config.prompt_tokens, config.tokens)
     stages: list[Stage]
@@ -92,7 +93,8 @@ def _stages(config: GenerateConfig) -> list[Stage]:
             raise InputError(
                 f"--tokens {config.tokens} does not fit the context of {config.source} ({source.context})."
             )
-        stages = [Continue(source, sampling, *lengths, config.engine())]
+        frame = chat_frame(source.checkpoint) if config.chat else None
+        stages = [Continue(source, sampling, *lengths, config.engine(), frame)]
     if config.revise:
         stages.append(Revise(inspect(Checkpoint.find(config.filler), "filler"), config.revise, config.engine()))
     return stages

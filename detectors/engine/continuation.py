@@ -1,5 +1,6 @@
 """Samples continuations of prompts from a causal LM."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -29,19 +30,24 @@ class Prompt:
 
 
 class Continuer:
-    def __init__(self, spec: Model, sampling: Sampling, settings: EngineSettings) -> None:
+    def __init__(self, spec: Model, sampling: Sampling, settings: EngineSettings, may_end: bool) -> None:
+        """A control token ends a text that `may_end`. Otherwise none is drawn."""
         self.device, self.sampling, self.tolerance = Device.choose(settings), sampling, settings.tolerance
         self.tokenizer = Tokenizer(spec.checkpoint)
         self.lm = CausalLM(spec, self.device)
+        control = sorted(self.tokenizer.special)
         # The checkpoint's own defaults, such as a repetition penalty, would change the distribution.
-        self.lm.model.generation_config = GenerationConfig(do_sample=False, pad_token_id=self.tokenizer.padding)
-        self.control = torch.tensor(sorted(self.tokenizer.special), dtype=torch.long, device=self.device.type)
+        self.lm.model.generation_config = GenerationConfig(
+            do_sample=False, pad_token_id=self.tokenizer.padding, eos_token_id=control or None
+        )
+        self.banned = torch.tensor([] if may_end else control, dtype=torch.long, device=self.device.type)
         self.vocabulary = len(self.tokenizer.vocabulary)
 
     def continue_all(self, prompts: Sequence[Prompt]) -> list[list[int]]:
-        """The tokens after each prompt. Control tokens are never drawn, so no text ends early."""
+        """The tokens after each prompt."""
         budget = self.device.batch_tokens * ROWS_PER_BUDGET[self.device.type]
-        return run_batched(self.device, self._sample, prompts, budget, most_padding=0.2, repeatable=True)
+        rows = run_batched(self.device, self._sample, prompts, budget, most_padding=0.2, repeatable=True)
+        return [list(itertools.takewhile(lambda token: token not in self.tokenizer.special, row)) for row in rows]
 
     def _sample(self, prompts: list[Prompt]) -> list[list[int]]:
         width, steps = max(len(prompt.ids) for prompt in prompts), max(len(prompt.uniforms) for prompt in prompts)
@@ -51,7 +57,7 @@ class Continuer:
         uniforms = torch.from_numpy(np.stack(padded)).to(self.device.type)
 
         def force_a_sample(so_far: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-            allowed = logits.index_fill(1, self.control, -torch.inf)[:, : self.vocabulary]
+            allowed = logits.index_fill(1, self.banned, -torch.inf)[:, : self.vocabulary]
             chosen = draw(allowed, uniforms[:, so_far.shape[1] - width], self.sampling)
             return torch.zeros_like(logits).scatter_(1, chosen[:, None], 1.0)
 

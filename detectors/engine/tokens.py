@@ -77,6 +77,16 @@ class Tokenizer:
         return [word.strip() for word in self.decode([[id] for id in pieces]) if word.strip().isalpha()]
 
 
+def chat_frame(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
+    """The ids that the model's chat template puts before and after a user's message, up to the answer."""
+    stock, message = load_tokenizer(checkpoint), "\ue000"
+    if not stock.chat_template:
+        raise InputError(f"--chat needs a model that was tuned to converse; {checkpoint.name} has no chat template.")
+    turn = stock.apply_chat_template([{"role": "user", "content": message}], tokenize=False, add_generation_prompt=True)
+    before, _, after = turn.partition(message)
+    return stock.encode(before, add_special_tokens=False), stock.encode(after, add_special_tokens=False)
+
+
 def shared_tokenizer(checkpoints: Sequence[Checkpoint]) -> Tokenizer:
     """The tokenizer of models that read the same ids. One vocabulary may extend another, as GPT-J's does GPT-Neo's."""
     tokenizers = [Tokenizer(checkpoint) for checkpoint in checkpoints]

@@ -9,6 +9,7 @@ import transformers
 from sklearn.metrics import roc_auc_score
 
 from detectors import Scanner
+from detectors.errors import InputError
 from detectors.rewriting import WORD
 from jobs import experiment, generate
 from jobs.config import EXPERIMENTS, GenerateConfig
@@ -64,6 +65,30 @@ def test_generate_from_questions_does_not_depend_on_the_batch(tmp_path, scorer):
     both, one = (pd.read_parquet(tmp_path / f"{name}.parquet").text.tolist() for name in ("both", "one"))
     assert one == both[:2]
     assert not one[1].startswith("Why?")
+
+
+def test_a_chat_model_answers_in_its_template_and_may_end(tmp_path, scorer):
+    questions = ["Why?", "And <|endoftext|> then?"]
+    source = write(tmp_path / "in.parquet", {"text": TEXTS[:2], "question": questions})
+    options = {"prompt_column": "question", "chat": True, "precision": "float32", "top_k": 1, **SMALL}
+    with pytest.raises(InputError, match="no chat template"):
+        generate(source, tmp_path / "out.parquet", source=scorer, **options)
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(scorer)
+    model = transformers.AutoModelForCausalLM.from_pretrained(scorer)
+    tokenizer.chat_template = "Q{{ eos_token }}{{ messages[0].content }}{{ eos_token }}A"
+    before, after = tokenizer.encode("Q<|endoftext|>"), tokenizer.encode("<|endoftext|>A")
+    prompts = [before + tokenizer.encode(each, split_special_tokens=True) + after for each in questions]
+    answers = [model.generate(torch.tensor([ids]), max_new_tokens=90)[0, len(ids) :].tolist() for ids in prompts]
+    end = list(dict.fromkeys(answers[0]))[3]  # a token of the first answer becomes the end of a turn
+    tokenizer.add_special_tokens({"pad_token": tokenizer.convert_ids_to_tokens(end)})
+    for part in (tokenizer, model):
+        part.save_pretrained(tmp_path / "chat")
+
+    generate(source, tmp_path / "out.parquet", source=str(tmp_path / "chat"), **options)
+    first, second = pd.read_parquet(tmp_path / "out.parquet").query("label == 'machine'").text
+    assert first == tokenizer.decode(answers[0][: answers[0].index(end)]).strip()
+    assert tokenizer.decode(answers[1]).strip().startswith(second)
 
 
 @pytest.fixture(scope="module")
