@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from detectors import endpoint
-from detectors.ensemble.members import Member, member_named
+from detectors.ensemble.members import Member, member_named, one_a_column
 from detectors.errors import InputError
 from detectors.methods import Detector
 from detectors.methods.detectgpt import DetectGPTBySpans
@@ -56,7 +56,8 @@ class Measurement:
             for need in sorted(unique, key=lambda need: need.column)
             if need.of_rewrites and need.statistic not in OF_SPANS and settings.keep_rewrites
         )
-        join = Join(tuple(columns), length, rewrites, kept, tuple({each.column: each.type for each in members}.items()))
+        vectors = tuple((each.column, each.type) for each in one_a_column(members).values())
+        join = Join(tuple(columns), length, rewrites, kept, vectors)
         return cls(settings, unique, members, gate, join)
 
     def models_giving(self, statistic: Statistic) -> list[str]:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 
 from detectors.ensemble.fitted import DESCRIPTION, FORMAT_VERSION, FittedEnsemble
-from detectors.ensemble.members import Matrix, Member
+from detectors.ensemble.members import Matrix, Member, one_a_column
 from detectors.ensemble.training import LEAST_PAIRS, RECIPES, Examples, Fit, fit_stack, tiers_of
 from detectors.errors import InputError
 from detectors.languages import common_languages, load_identifier
@@ -95,7 +95,7 @@ class TrainingData:
             vectors |= cache.vectors([member for member in measurement.members if member.name in names], count)
         for column in vectors.values():
             usable[: len(column)] &= np.array(column.is_valid(), bool)
-        readers = {member.measured_as: member for member in measurement.members}
+        readers = one_a_column(measurement.members)
         matrices = {
             name: readers[name].matrix(column.filter(usable[: len(column)]).combine_chunks())
             for name, column in vectors.items()

@@ -1,7 +1,7 @@
 """What an ensemble can be built from. A member turns measured needs into one column of features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
@@ -50,7 +50,6 @@ class Member(ABC):
 
     @property
     def column(self) -> str:
-        """Members that differ only in style share it."""
         return f"vector_{slug_of(self.measured_as)}"
 
     @abstractmethod
@@ -154,6 +153,11 @@ class Ngrams(Member):
         return csr_array(
             (values, features.flatten().to_numpy(), np.append(0, counts.cumsum())), shape=(len(features), BUCKETS)
         )
+
+
+def one_a_column(members: Iterable[Member]) -> dict[str, Member]:
+    """By `measured_as`. Members that differ only in style share their features."""
+    return {member.measured_as: member for member in members}
 
 
 def member_named(name: str, settings: Settings) -> Member:

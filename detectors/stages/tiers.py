@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from detectors.ensemble.fitted import FittedEnsemble, Stack
-from detectors.ensemble.members import Matrix, Member
+from detectors.ensemble.members import Member, one_a_column
 from detectors.errors import CurvescanError
 from detectors.hub import Model
 from detectors.stages.base import PASSAGES, TEXT, Stage, Transform, with_column
@@ -103,12 +103,13 @@ class CloseTier(Stage):
     def _close(self, passages: pa.Table) -> pa.Table:
         opened, ok = np.array(passages[_OPEN], bool), np.array(pc.equal(passages["status"], "ok"), bool)
         result = passages.select(passages.column_names[: passages.column_names.index("status")])
-        matrices: dict[str, Matrix] = {}  # members that differ only in style share one
+        readers = one_a_column(self.members if ok.any() else ())
+        matrices = {
+            key: each.matrix(passages[each.column].filter(ok).combine_chunks()) for key, each in readers.items()
+        }
         for member in self.members:
             logits, head = np.full(len(passages), np.nan), self.stack.heads[member.name]
             if ok.any():
-                if member.measured_as not in matrices:
-                    matrices[member.measured_as] = member.matrix(passages[member.column].filter(ok).combine_chunks())
                 matrix = matrices[member.measured_as]
                 if matrix.shape[1] != head.width:
                     raise CurvescanError(f"The model behind {member.name} is not the one that was fitted on.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from detectors.ensemble.members import Member
+from detectors.ensemble.members import Member, one_a_column
 from detectors.stages.base import Stage, Transform
 
 
@@ -16,6 +16,6 @@ class Assemble(Stage):
         return self._assemble
 
     def _assemble(self, table: pa.Table) -> pa.Table:
-        for column, member in {member.column: member for member in self.members}.items():
-            table = table.append_column(f".{column}", member.features(table))
+        for member in one_a_column(self.members).values():
+            table = table.append_column(f".{member.column}", member.features(table))
         return table
