@@ -5,21 +5,30 @@ from collections.abc import Callable, Sequence
 
 from detectors.normalising import normalise
 
-SAMPLES, SAMPLE_CHARACTERS = 4, 120
+STRETCHES = 4
+GLANCE, READING = 32, 120  # characters of each stretch
+SURE = 0.9  # the probability from which a glance is enough
 
 
 def load_identifier() -> Callable[[str], str]:
-    """A function from a text to its ISO 639 code. It reads a few stretches from all over the text."""
+    """A function from a text to its ISO 639 code. It reads a few stretches from all over the text.
+
+    Reading costs as much as the rest of the `screen` preset, and a glance settles most texts.
+    """
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-    identifier = LanguageIdentifier.from_model_file(MODEL_FILE)
+    identifier = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
 
     def identify(text: str) -> str:
-        step = max(len(text) // SAMPLES, SAMPLE_CHARACTERS)
-        sample = " ".join(text[start : start + SAMPLE_CHARACTERS] for start in range(0, step * SAMPLES, step))
-        return identifier.classify(normalise(sample))[0]
+        language, probability = identifier.classify(_sample(text, GLANCE))
+        return language if probability >= SURE else identifier.classify(_sample(text, READING))[0]
 
     return identify
+
+
+def _sample(text: str, characters: int) -> str:
+    step = max(len(text) // STRETCHES, characters)
+    return normalise(" ".join(text[start : start + characters] for start in range(0, step * STRETCHES, step)))
 
 
 def common_languages(languages: Sequence[str]) -> list[str]:
