@@ -39,7 +39,7 @@ class Workload:
 def workload(name: str, texts: list[str], scorer: str) -> Workload:
     """The other engines cannot take a page longer than the context, so all contenders are given its windows."""
     checkpoint = Checkpoint.find(scorer)
-    model, config, tokenizer = inspect(checkpoint, "causal"), load_config(checkpoint), Tokenizer(checkpoint)
+    model, config, tokenizer = inspect(checkpoint, "causal"), load_config(checkpoint), Tokenizer.of(checkpoint)
     windowing = Windowing(tokenizer.token_starts, min(model.context, 2048) - len(tokenizer.prefix), 8)
     texts = [window for text in texts for window in windowing.split(text)]
     tokens = np.array([len(ids) for ids in tokenizer.encode(texts)])

@@ -71,7 +71,7 @@ def _inspect(measurement: Measurement, checkpoints: Mapping[str, Checkpoint]) ->
             shared_tokenizer([checkpoints[name] for name in group])
     if measurement.filler:
         models[measurement.filler] = inspect(checkpoints[measurement.filler], "filler")
-        sentinel_ids(Tokenizer(checkpoints[measurement.filler]))
+        sentinel_ids(Tokenizer.of(checkpoints[measurement.filler]))
     for name in measurement.classifiers:
         models[name] = inspect(checkpoints[name], "classifier")
         machine_class(checkpoints[name], settings.classifier_label)

@@ -27,7 +27,7 @@ log = logging.getLogger("curvescan")
 
 class CausalLM:
     def __init__(self, spec: Model, device: Device) -> None:
-        tokenizer = Tokenizer(spec.checkpoint)
+        tokenizer = Tokenizer.of(spec.checkpoint)
         self.compiler: CompiledBlocks | None = None
         self._least_tokens: dict[float | None, float] = {}  # for bfloat16, by tolerance
         self.rounding: Tensor | None = None  # the bfloat16 errors on the probe, where there is a choice of precision

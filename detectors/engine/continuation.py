@@ -33,7 +33,7 @@ class Continuer:
     def __init__(self, spec: Model, sampling: Sampling, settings: EngineSettings, may_end: bool) -> None:
         """A control token ends a text that `may_end`. Otherwise none is drawn."""
         self.device, self.sampling, self.tolerance = Device.choose(settings), sampling, settings.tolerance
-        self.tokenizer = Tokenizer(spec.checkpoint)
+        self.tokenizer = Tokenizer.of(spec.checkpoint)
         self.lm = CausalLM(spec, self.device)
         control = sorted(self.tokenizer.special)
         # The checkpoint's own defaults, such as a repetition penalty, would change the distribution.

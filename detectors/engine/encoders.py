@@ -43,7 +43,7 @@ class WholeTextModel(ABC):
         """Under `auto`, a `rough` model takes the fastest precision and any other float32."""
         device = Device.choose(settings)
         self.device = replace(device, dtypes=device.dtypes[:1] if rough else device.dtypes[-1:])
-        self.tokenizer = Tokenizer(spec.checkpoint)
+        self.tokenizer = Tokenizer.of(spec.checkpoint)
         self.room = spec.context - len(self.tokenizer.prefix) - len(self.tokenizer.suffix)
         self.model = load_weights(spec.checkpoint, kind)
         self.most_padding: float | None = None

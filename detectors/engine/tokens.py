@@ -1,7 +1,7 @@
 """Tokenising that treats every character as text: `</s>` in a document is never a control token."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -30,6 +30,12 @@ class Tokenizer:
         inside = [position for position, sequence in enumerate(framed.sequence_ids) if sequence is not None]
         self.prefix: list[int] = framed.ids[: inside[0]]
         self.suffix: list[int] = framed.ids[inside[-1] + 1 :]
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def of(checkpoint: Checkpoint) -> "Tokenizer":
+        """One for all the stages of a process."""
+        return Tokenizer(checkpoint)
 
     @cached_property
     def vocabulary(self) -> dict[str, int]:
@@ -89,7 +95,7 @@ def chat_frame(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
 
 def shared_tokenizer(checkpoints: Sequence[Checkpoint]) -> Tokenizer:
     """The tokenizer of models that read the same ids. One vocabulary may extend another, as GPT-J's does GPT-Neo's."""
-    tokenizers = [Tokenizer(checkpoint) for checkpoint in checkpoints]
+    tokenizers = [Tokenizer.of(checkpoint) for checkpoint in checkpoints]
     if len(tokenizers) == 1:
         return tokenizers[0]
     smallest = min(tokenizers, key=lambda tokenizer: len(tokenizer.vocabulary))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from detectors.engine.resident import resident
 from detectors.hub import Checkpoint
 from detectors.stages.base import TEXT, Stage, Transform, with_column
 
@@ -26,29 +27,31 @@ class Mend(Stage):
     reader: Checkpoint  # whose vocabulary knows the newer words that a dictionary lacks
 
     def load(self) -> Transform:
-        from spellchecker import SpellChecker
+        return resident(_mender, self.reader)
 
-        from detectors.engine.tokens import Tokenizer
 
-        checker = SpellChecker(distance=1)
-        counts = checker.word_frequency.dictionary
-        known = {*counts, *Tokenizer(self.reader).whole_words()}
+def _mender(reader: Checkpoint) -> Transform:
+    from spellchecker import SpellChecker
 
-        @functools.lru_cache(maxsize=100_000)
-        def nearest(word: str) -> str:
-            count, best = max((counts.get(each, 0), each) for each in checker.edit_distance_1(word))
-            return best if count >= LEAST_COUNT else word
+    from detectors.engine.tokens import Tokenizer
 
-        def mended(found: re.Match[str]) -> str:
-            word = found[0]
-            return (
-                word
-                if word in known or word.removesuffix("s") in known or found.string.count(word) > 1
-                else nearest(word)
-            )
+    checker = SpellChecker(distance=1)
+    counts = checker.word_frequency.dictionary
+    known = {*counts, *Tokenizer.of(reader).whole_words()}
 
-        def mend(table: pa.Table) -> pa.Table:
-            texts = [text and _LOWER_CASE_WORD.sub(mended, text) for text in table[TEXT].to_pylist()]
-            return with_column(table, TEXT, pa.array(texts, pa.large_string()))
+    @functools.lru_cache(maxsize=100_000)
+    def nearest(word: str) -> str:
+        count, best = max((counts.get(each, 0), each) for each in checker.edit_distance_1(word))
+        return best if count >= LEAST_COUNT else word
 
-        return mend
+    def mended(found: re.Match[str]) -> str:
+        word = found[0]
+        return (
+            word if word in known or word.removesuffix("s") in known or found.string.count(word) > 1 else nearest(word)
+        )
+
+    def mend(table: pa.Table) -> pa.Table:
+        texts = [text and _LOWER_CASE_WORD.sub(mended, text) for text in table[TEXT].to_pylist()]
+        return with_column(table, TEXT, pa.array(texts, pa.large_string()))
+
+    return mend

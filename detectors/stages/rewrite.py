@@ -43,7 +43,7 @@ class Rewrite(Stage):
 
         if isinstance(self.filler, Model):
             return load_t5(self.filler, self.sampling, self.masking.span_length, self.engine)
-        return RandomFiller(Tokenizer(self.filler).whole_words(), self.masking.span_length)
+        return RandomFiller(Tokenizer.of(self.filler).whole_words(), self.masking.span_length)
 
     def load(self) -> Transform:
         return partial(self._rewrite, self.load_filler())

@@ -23,7 +23,7 @@ class Split(Stage):
         else:
             from detectors.engine.tokens import Tokenizer
 
-            tokenizer = Tokenizer(self.tokenizer)
+            tokenizer = Tokenizer.of(self.tokenizer)
             windowing = Windowing(tokenizer.token_starts, self.window_tokens - len(tokenizer.prefix), self.max_windows)
 
         def split(table: pa.Table) -> pa.Table:
