@@ -181,9 +181,9 @@ class Execution:
 
         while places := sorted(left):
             steps, resizing = self.steps(1 if trial else len(places)), False
-            with closing(
-                stream(sources(places), steps, self.reporter.warn, None if self.embedded else outgrown)
-            ) as parcels:
+            # The job's own Ray neither grows nor has other users: however slow its actors' start, it is no wait.
+            watchers = () if self.embedded else (self.reporter.warn, outgrown)
+            with closing(stream(sources(places), steps, *watchers)) as parcels:
                 for parcel in parcels:
                     left.remove(places[parcel.index])
                     yield replace(parcel, index=places[parcel.index])

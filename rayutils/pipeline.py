@@ -32,7 +32,7 @@ Step = tuple[Pool, Callable[[], Transform]]  # an actor builds its transform by 
 def stream(
     sources: Sequence[Source],
     steps: Sequence[Step],
-    on_wait: Callable[[str], None],
+    on_wait: Callable[[str], None] | None = None,
     outgrown: Callable[[], bool] | None = None,
 ) -> Generator[Parcel, None, None]:
     """Each bundle, as soon as it has been through every pool. Ends early once the pools are `outgrown`."""
@@ -48,7 +48,7 @@ def stream(
                     executor.shutdown(force=True)  # an actor whose node is gone would be awaited for ever
                     return
                 placed = ray.get(pacer.report.remote(finished), timeout=HEARTBEAT_SECONDS)
-                if not finished and beat % BEATS_A_NOTICE == 0:
+                if on_wait and not finished and beat % BEATS_A_NOTICE == 0:
                     _explain_wait([pool for step, pool in enumerate(pools) if step not in placed], on_wait)
 
     pacer = start_pacer((BUNDLES_AN_ACTOR + 1) * actors + 1)
