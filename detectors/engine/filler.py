@@ -77,7 +77,7 @@ class T5Filler:
         self.device = replace(device, dtypes=device.dtypes[:1], lanes=1 if device.type == "cuda" else device.lanes)
         self.sampling = sampling
         self.longest_fill, self.steps_a_gap = 4 * span_length + 4, 2 * span_length + 2
-        self.tokenizer = Tokenizer.of(spec.checkpoint)
+        self.tokenizer = Tokenizer(spec.checkpoint)  # its own, since it changes what is special
         self.sentinels = sentinel_ids(self.tokenizer)
         self.tokenizer.special.update(self.sentinels)
         self.model = load_weights(spec.checkpoint, "filler")

@@ -34,7 +34,7 @@ class Tokenizer:
     @staticmethod
     @lru_cache(maxsize=8)
     def of(checkpoint: Checkpoint) -> "Tokenizer":
-        """One for all the stages of a process."""
+        """One for all the stages of a process, which must not change it."""
         return Tokenizer(checkpoint)
 
     @cached_property
