@@ -41,7 +41,7 @@ def workload(name: str, texts: list[str], scorer: str) -> Workload:
     checkpoint = Checkpoint.find(scorer)
     model, config, tokenizer = inspect(checkpoint, "causal"), load_config(checkpoint), Tokenizer.of(checkpoint)
     windowing = Windowing(tokenizer.token_starts, min(model.context, 2048) - len(tokenizer.prefix), 8)
-    texts = [window for text in texts for window in windowing.split(text)]
+    texts = [window for windows in windowing.split(texts) for window in windows]
     tokens = np.array([len(ids) for ids in tokenizer.encode(texts)])
     attention = 2.0 * config.num_hidden_layers * config.hidden_size * tokens**2
     return Workload(name, texts, tokens, (tokens - 1) * model.flops_per_token + attention)

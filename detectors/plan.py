@@ -47,7 +47,8 @@ def plan(request: Request, models: Mapping[str, Model], judge: Judge | None = No
     if cascade:
         for tier, measurement in enumerate(cascade.measurements):
             stages.append(OpenTier(cascade.ensemble, tier, cascade.gated))
-            inner = [*_measure(measurement, models), CloseTier(cascade.ensemble.stack, tier, measurement.members)]
+            close = CloseTier(cascade.ensemble.stack, tier, measurement.members, measurement.settings.engine())
+            inner = [*_measure(measurement, models), close]
             if is_mended(cascade.ensemble.passage_words, cascade.ensemble.languages) and measurement.local_models:
                 inner.insert(0, Mend(models[measurement.local_models[0]].checkpoint))
             stages += [OnPassages(stage, cascade.share(tier)) for stage in inner]

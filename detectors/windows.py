@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -19,21 +19,26 @@ _WORD_SEARCH = 24  # characters that a cut may move to reach the end of a word
 
 @dataclass(frozen=True)
 class Windowing:
-    token_starts: Callable[[str], list[int]]
+    token_starts: Callable[[list[str]], Iterator[list[int]]]  # of each text in turn
     tokens: int
     most: int  # windows; 0 for no limit
 
-    def split(self, text: str) -> list[str]:
-        """The windows to score, in order. Together they are the whole text, unless there would be more than `most`."""
-        if len(text.encode()) < self.tokens:  # no token is shorter than a byte
-            return [text]
-        slabs = math.ceil(len(text) / (self.tokens * SLAB_WINDOWS))
-        cuts = [len(text) * slab // slabs for slab in range(slabs + 1)]
-        chosen = spread(list(itertools.pairwise(_at_words(text, cuts))), self.most)
-        return spread([window for start, stop in chosen for window in self._cut(text[start:stop])], self.most)
+    def split(self, texts: Sequence[str]) -> list[list[str]]:
+        """Each text's windows, in order. Together they are the whole text, unless there would be more than `most`."""
+        # No token is shorter than a byte, so a short text need not be tokenised.
+        slabs = [[] if len(text.encode()) < self.tokens else self._slabs(text) for text in texts]
+        starts = self.token_starts(list(itertools.chain(*slabs)))
+        return [
+            spread([window for slab in own for window in self._cut(slab, next(starts))], self.most) or [text]
+            for text, own in zip(texts, slabs, strict=True)
+        ]
 
-    def _cut(self, text: str) -> list[str]:
-        starts = self.token_starts(text)
+    def _slabs(self, text: str) -> list[str]:
+        count = math.ceil(len(text) / (self.tokens * SLAB_WINDOWS))
+        cuts = _at_words(text, [len(text) * slab // count for slab in range(count + 1)])
+        return [text[start:stop] for start, stop in spread(list(itertools.pairwise(cuts)), self.most)]
+
+    def _cut(self, text: str, starts: list[int]) -> list[str]:
         if len(starts) <= self.tokens:
             return [text]
         count = math.ceil(len(starts) / (self.tokens * FILL))
@@ -55,7 +60,8 @@ def _at_words(text: str, cuts: list[int]) -> list[int]:
     return sorted({cuts[0], *moved, cuts[-1]})
 
 
-def estimated_token_starts(text: str) -> list[int]:
+def estimated_token_starts(texts: Sequence[str]) -> Iterator[list[int]]:
     """For a model whose tokenizer is out of reach. It errs towards too many tokens."""
-    pieces = re.finditer(r" ?[A-Za-z]{1,5}|.", text, re.DOTALL)
-    return [piece.start() for piece in pieces for _ in range(len(piece.group()[-1].encode()))]
+    for text in texts:
+        pieces = re.finditer(r" ?[A-Za-z]{1,5}|.", text, re.DOTALL)
+        yield [piece.start() for piece in pieces for _ in range(len(piece.group()[-1].encode()))]

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence, Sized
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 from detectors.engine.device import Device
+from detectors.needs import Ids
 
 T = TypeVar("T", bound=Sized)
 R = TypeVar("R")
@@ -65,10 +67,11 @@ def run_batched(
 
 
 def pad(
-    rows: Sequence[Sequence[int]], device: Device, width: int = 0, fill: int = 0
+    rows: Sequence[Sequence[int] | Ids], device: Device, width: int = 0, fill: int = 0
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Right-padded ids, and a mask that is true on the real tokens."""
-    width = width or max(map(len, rows))
-    ids = torch.tensor([[*row, *[fill] * (width - len(row))] for row in rows], device=device.type)
-    lengths = torch.tensor([len(row) for row in rows], device=device.type)
-    return ids, torch.arange(width, device=device.type) < lengths[:, None]
+    lengths = np.array(list(map(len, rows)))
+    real = np.arange(width or lengths.max()) < lengths[:, None]
+    ids = np.full(real.shape, fill, np.int64)
+    ids[real] = np.concatenate(rows)
+    return torch.from_numpy(ids).to(device.type), torch.from_numpy(real).to(device.type)

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from detectors.engine.batching import pad, run_batched
 from detectors.engine.device import Device
 from detectors.engine.linear import swap_linears
 from detectors.engine.loading import Kind, load_config, load_weights
+from detectors.engine.precision import PROBE
 from detectors.engine.tokens import Tokenizer
 from detectors.errors import InputError
 from detectors.hub import Checkpoint, Model
@@ -46,9 +48,12 @@ class WholeTextModel(ABC):
         self.tokenizer = Tokenizer.of(spec.checkpoint)
         self.room = spec.context - len(self.tokenizer.prefix) - len(self.tokenizer.suffix)
         self.model = load_weights(spec.checkpoint, kind)
-        self.most_padding: float | None = None
+        self.most_padding = None if self._ignores_padding() else 0  # without any, a GPU gets a batch for each length
         self.shape: tuple[int, ...] = ()  # of a text's output
         swap_linears(self.model, self.device)
+
+    def _ignores_padding(self) -> bool:
+        return True
 
     @abstractmethod
     def _read(self, ids: Tensor, real: Tensor) -> Tensor: ...
@@ -79,9 +84,16 @@ class LocalClassifier(WholeTextModel):
     def __init__(self, spec: Model, label: str | None, settings: EngineSettings) -> None:
         super().__init__(spec, "classifier", settings, settings.is_rough)
         self.machine = machine_class(spec.checkpoint, label)
-        self.most_padding = 0  # decoders and XLNet read their verdict at the last position
+
+    def _ignores_padding(self) -> bool:
+        """Decoders and XLNet may read their verdict at the last position."""
         if getattr(self.model.config, "pad_token_id", 0) is None:  # decoders refuse a batch without one
             self.model.config.pad_token_id = -1
+        ids = self.tokenizer.prefix + self.tokenizer.encode(PROBE[:1])[0][: self.room // 2] + self.tokenizer.suffix
+        cpu, widths = replace(self.device, type="cpu"), (len(ids), len(ids) + min(8, self.room // 2))
+        inputs = (pad([ids], cpu, width, self.tokenizer.padding) for width in widths)
+        alone, padded = (self.model(input_ids=each, attention_mask=real.long()).logits for each, real in inputs)
+        return torch.allclose(alone, padded, atol=1e-4)
 
     def _read(self, ids: Tensor, real: Tensor) -> Tensor:
         logits = self.model(input_ids=ids, attention_mask=real.long()).logits.double()

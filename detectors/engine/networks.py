@@ -10,7 +10,8 @@ from scipy.linalg import block_diag
 from torch import Tensor, nn
 
 from detectors.engine.device import one_core
-from detectors.ensemble.sequences import LOG_FLOOR, STANDARD_LOG_PROB, Sequences
+from detectors.engine.token_layers import beside_logs
+from detectors.ensemble.sequences import STANDARD_LOG_PROB, Sequences
 from detectors.needs import Floats
 
 NETWORKS, UNITS, TOKEN_UNITS = 8, 48, 32
@@ -98,8 +99,7 @@ class _OnSequences(Bag):
     def forward(self, rows: Tensor) -> Tensor:
         chosen = self._draw(rows) if self.training else self._spread(rows, TOKENS_A_TEXT)
         units = self.second(self.first(self.tokens.index_select(0, chosen.ravel())).relu_()).relu_()
-        means = units.unflatten(1, chosen.shape).mean(2)
-        means = torch.stack([means, (means + LOG_FLOOR).log()], -1).flatten(2)
+        means = beside_logs(units.unflatten(1, chosen.shape).mean(2))
         normed = self.norm(means.transpose(0, 1).flatten(1)).unflatten(1, (NETWORKS, -1)).transpose(0, 1)
         return self.output(self.hidden(normed).relu())
 

@@ -1,11 +1,12 @@
 """`--precision auto`: a model's bfloat16 error is measured on a sample, which tells the texts it is fit for."""
 
-import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 from torch import Tensor
+
+from detectors.needs import Floats, Ids
 
 SIGMAS = 4.0  # standard deviations of the rounding error that must fit in the tolerance
 
@@ -35,7 +36,11 @@ def tokens_to_keep_tolerance(errors: Tensor, tolerance: float) -> float:
     return (later + math.sqrt(later**2 + 4 * allowed * first)) / (2 * allowed)
 
 
-def independent_tokens(ids: Sequence[int]) -> float:
-    """How many independent errors a text's mean averages over. A pair of tokens that recurs repeats its error."""
-    counts = Counter(itertools.pairwise(ids)).values()
-    return sum(counts) ** 2 / max(sum(count * count for count in counts), 1)
+def independent_tokens(texts: Sequence[Ids]) -> Floats:
+    """How many independent errors each text's mean averages over. A pair of tokens that recurs repeats its error."""
+    ids = np.concatenate([np.zeros(0, np.int64), *texts])
+    owners, base = np.repeat(np.arange(len(texts)), list(map(len, texts)) or 0), ids.max(initial=0) + 1
+    keys = (owners[1:] * base + ids[1:]) * base + ids[:-1]
+    pairs, counts = np.unique(keys[owners[1:] == owners[:-1]], return_counts=True)
+    total, squares = (np.bincount(pairs // base**2, each, len(texts)) for each in (counts, counts**2))
+    return total**2 / np.maximum(squares, 1)

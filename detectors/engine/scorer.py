@@ -16,7 +16,7 @@ from detectors.engine.resident import resident
 from detectors.engine.statistics import fastest_predictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
-from detectors.needs import COUNTS, OF_THE_VOCABULARY, Need, Statistic
+from detectors.needs import COUNTS, OF_THE_VOCABULARY, Ids, Need, Statistic
 from detectors.settings import EngineSettings
 
 # Logits that exist at once, and logits that are reduced at once: on a CPU the second lot must stay in the cache.
@@ -32,7 +32,7 @@ class Run:
     """Tokens that fit in the context. Those before `first` are context only."""
 
     text: int
-    ids: list[int]
+    ids: Ids
     first: int
     ends_text: bool
 
@@ -40,7 +40,7 @@ class Run:
         return len(self.ids)
 
 
-def runs_of(text: int, ids: list[int], context: int) -> Iterator[Run]:
+def runs_of(text: int, ids: Ids, context: int) -> Iterator[Run]:
     """Predict each token but the first exactly once. Overflow is predicted with at least half a context before it."""
     done = 1
     while done < len(ids):
@@ -63,7 +63,7 @@ class LocalScorer:
 
     def measure(self, texts: Sequence[str], needs: Sequence[Need]) -> dict[Need, Any]:
         """A value a text for each need; NaN where a text has no token to predict."""
-        encoded = [self.tokenizer.prefix + ids for ids in self.tokenizer.encode(texts)]
+        encoded = [np.array(self.tokenizer.prefix + ids, np.int64) for ids in self.tokenizer.encode(texts)]
         lengths = np.array([len(ids) for ids in encoded], dtype=np.float64)
         readings = self._read(encoded, [need for need in needs if need.statistic not in COUNTS + OF_THE_VOCABULARY])
 
@@ -91,14 +91,13 @@ class LocalScorer:
 
         return {need: result(need) for need in needs}
 
-    def _read(self, encoded: list[list[int]], needs: list[Need]) -> list[list[Reading]]:
+    def _read(self, encoded: list[Ids], needs: list[Need]) -> list[list[Reading]]:
         """For each text, a reading of each of its runs."""
         names = sorted({name for need in needs for name in (need.model, need.reference) if name})
         by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
-        for text, ids in enumerate(encoded if needs else ()):
-            tokens = independent_tokens(ids)
+        for text, tokens in enumerate(independent_tokens(encoded).tolist() if needs else ()):
             dtypes = tuple(self.models[name].dtype_for(tokens, self.tolerance) for name in names)
-            by_dtypes.setdefault(dtypes, []).extend(runs_of(text, ids, self.context))
+            by_dtypes.setdefault(dtypes, []).extend(runs_of(text, encoded[text], self.context))
         readings: list[list[Reading]] = [[] for _ in encoded]
         for dtypes, runs in by_dtypes.items():
             function = partial(self._forward, needs=needs, dtypes=dict(zip(names, dtypes, strict=True)))
@@ -109,30 +108,29 @@ class LocalScorer:
     def _forward(self, runs: list[Run], needs: list[Need], dtypes: dict[str, torch.dtype]) -> list[Reading]:
         # Position t predicts token t + 1. Cross-entropy also counts the position after a text's last token.
         crossed = any(need.statistic == Statistic.CROSS_ENTROPY for need in needs)
-        spans = [range(run.first - 1, len(run) - 1 + (run.ends_text and crossed)) for run in runs]
         ids, _ = pad([run.ids for run in runs], self.device)
-        width = max(span.stop for span in spans)
-        rows = torch.tensor(np.repeat(np.arange(len(runs)), [len(span) for span in spans]), device=ids.device)
-        positions = torch.tensor(np.concatenate(spans), device=ids.device)
+        bounds = np.array([[run.first - 1, len(run) - 1] for run in runs])
+        stops = bounds[:, 1] + [run.ends_text and crossed for run in runs]
+        columns = np.arange(stops.max())
+        predicting = (bounds[:, :1] <= columns) & (columns < stops[:, None])
+        rows, positions = torch.tensor(np.stack(predicting.nonzero()), device=ids.device)
+        # A probe leaves out the first position, whose huge activations would swamp the mean.
+        counted = torch.tensor((bounds[:, :1].clip(1) <= columns) & (columns < bounds[:, 1:]), device=ids.device)
 
-        states, readings = {}, {}
+        states, sums = {}, {}
         by_token = [need for need in needs if need.statistic != Statistic.HIDDEN]
         for name, dtype in dtypes.items():
             probes = [need for need in needs if need.statistic == Statistic.HIDDEN and need.model == name]
             predicts = any(name in (need.model, need.reference) for need in by_token)
             with self.models[name].taps.reading([need.layer for need in probes], then_stop=not predicts) as layers:
-                states[name] = self.models[name].states(ids[:, :width], dtype)[rows, positions]
-            for need in probes:
-                # Without the first position, whose huge activations would swamp the mean.
-                bounds = ids.new_tensor([[max(run.first - 1, 1), len(run) - 1] for run in runs])
-                columns = torch.arange(width, device=ids.device)
-                counted = (bounds[:, :1] <= columns) & (columns < bounds[:, 1:])
-                readings[need] = list((counted[:, None].float() @ layers[need.layer].float())[:, 0].cpu().numpy())
+                states[name] = self.models[name].states(ids[:, : len(columns)], dtype)[rows, positions]
+            sums |= {need: (counted[:, None].float() @ layers[need.layer].float())[:, 0] for need in probes}
+        readings: dict[Need, Any] = {need: each.cpu().numpy() for need, each in sums.items()}
         if by_token:
             targets = ids.roll(-1, dims=1)[rows, positions]
             values = torch.cat(list(self._statistics(states, targets, by_token, dtypes))).cpu().numpy()
-            ends = np.cumsum([len(span) for span in spans])[:-1]
-            readings |= {need: np.split(column, ends) for need, column in zip(by_token, values.T, strict=True)}
+            blocks = np.split(values, (stops - bounds[:, 0]).cumsum()[:-1])
+            readings |= {need: [block[:, place] for block in blocks] for place, need in enumerate(by_token)}
         return [{need: each[index] for need, each in readings.items()} for index in range(len(runs))]
 
     def _statistics(

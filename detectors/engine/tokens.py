@@ -1,6 +1,6 @@
 """Tokenising that treats every character as text: `</s>` in a document is never a control token."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -9,6 +9,8 @@ from detectors.engine.loading import load_tokenizer
 from detectors.errors import InputError
 from detectors.hub import Checkpoint
 from detectors.needs import token_kind
+
+TEXTS_WITH_OFFSETS = 32  # at once: enough for several cores, while an offset takes far more memory than its text
 
 
 class Tokenizer:
@@ -61,14 +63,15 @@ class Tokenizer:
     def decode(self, rows: Sequence[Sequence[int]]) -> list[str]:
         return self.backend.decode_batch(rows, skip_special_tokens=True)
 
-    def token_starts(self, text: str) -> list[int]:
-        """The character at which each token begins."""
-        return [start for start, _ in self.backend.encode(text, add_special_tokens=False).offsets]
+    def token_starts(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """Of each text in turn, the character at which each token begins."""
+        for first in range(0, len(texts), TEXTS_WITH_OFFSETS):
+            for each in self.backend.encode_batch(texts[first : first + TEXTS_WITH_OFFSETS], add_special_tokens=False):
+                yield [start for start, _ in each.offsets]
 
     def starts_after_first(self, texts: Sequence[str]) -> list[list[int]]:
         """`token_starts` of the tokens that a causal model predicts."""
-        encodings = self.backend.encode_batch(texts, add_special_tokens=False)
-        return [([0] * len(self.prefix) + [start for start, _ in each.offsets])[1:] for each in encodings]
+        return [([0] * len(self.prefix) + starts)[1:] for starts in self.token_starts(texts)]
 
     def unknown_share(self, text: str) -> float:
         """The share of the characters, spaces aside, that the vocabulary cannot spell."""

@@ -1,6 +1,5 @@
 """Heads, which turn features into log-odds, and the ways to train one."""
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +8,13 @@ from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
 from detectors.ensemble.members import Matrix
-from detectors.ensemble.sequences import LOG_FLOOR, Sequences
+from detectors.ensemble.sequences import Sequences
 from detectors.needs import Floats
+from detectors.settings import EngineSettings
 
 # Features, whether each row is machine text, and the rows' weights; without them both classes weigh alike.
 Labelled = tuple[Matrix, np.ndarray, Floats | None]
-_TEXTS_AT_ONCE = 32
+_ON_THE_CPU = EngineSettings(device="cpu")
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,18 @@ class Head:
     def width(self) -> int:
         return len(self.hidden[0]) - 1 if self.hidden else len(self.weights)
 
-    def logits(self, features: Matrix) -> Floats:
+    def logits(self, features: Matrix, engine: EngineSettings = _ON_THE_CPU) -> Floats:
         if isinstance(features, Sequences):
-            starts = range(0, features.shape[0], _TEXTS_AT_ONCE)
-            means = [self._token_means(features[start : start + _TEXTS_AT_ONCE]) for start in starts]
-            features = np.concatenate([np.zeros((0, len(self.hidden[-1]) - 1)), *means])
+            from detectors.engine.token_layers import token_means
+
+            features = token_means(features, self.hidden[:-1], engine)
         if self.hidden:
-            features = _rectified(features.astype(np.float64), self.hidden[-1])
+            features = np.maximum(features.astype(np.float64) @ self.hidden[-1][:-1] + self.hidden[-1][-1], 0)
         logits = features @ self.weights + self.bias
         return logits if self.weights.ndim == 1 else logsumexp(logits, axis=1)
 
-    def _token_means(self, texts: Sequences) -> Floats:
-        units = functools.reduce(_rectified, (each.astype(np.float32) for each in self.hidden[:-1]), texts.tokens)
-        means = np.add.reduceat(units, texts.starts) / texts.lengths[:, None]
-        return np.stack([means, np.log(means + LOG_FLOOR)], -1).reshape(len(means), -1)
-
     def loss(self, features: Matrix, is_machine: np.ndarray, weight: Floats | None) -> float:
         return float(np.average(np.logaddexp(0, np.where(is_machine, -1, 1) * self.logits(features)), weights=weight))
-
-
-def _rectified(inputs: np.ndarray, layer: np.ndarray) -> np.ndarray:
-    return np.maximum(inputs @ layer[:-1] + layer[-1], 0)
 
 
 # After each epoch or iteration: the loss on each of the watched sets.

@@ -26,6 +26,7 @@ from detectors.stages.base import feature
 
 Matrix: TypeAlias = np.ndarray | csr_array | Sequences
 _SUREST = 1e-6
+_TEXTS_AT_ONCE = 32  # whose token rows then stay in the cache
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,11 @@ class TokenSequence(_OfTokens):
         return pa.array([row if len(row) >= least and np.isfinite(row).all() else None for row in rows], self.type)
 
     def matrix(self, features: pa.Array) -> Matrix:
-        texts = [token_rows(*row.reshape(len(self.needs()), -1)) for row in features.to_numpy(zero_copy_only=False)]
-        return Sequences(np.ascontiguousarray(np.concatenate(texts)), np.array(list(map(len, texts))))
+        texts = [row.reshape(len(self.needs()), -1) for row in features.to_numpy(zero_copy_only=False)]
+        lengths = np.array([text.shape[1] for text in texts])
+        lots = (slice(start, start + _TEXTS_AT_ONCE) for start in range(0, len(texts), _TEXTS_AT_ONCE))
+        rows = [token_rows(lengths[lot], *np.hstack(texts[lot])) for lot in lots]
+        return Sequences(np.concatenate(rows), lengths - 1)
 
 
 @dataclass(frozen=True)

@@ -37,8 +37,8 @@ class Sequences:
         return Sequences(np.concatenate([self.tokens[:0], *blocks]), lengths)
 
 
-def token_rows(ids: Floats, kinds: Floats, *statistics: Floats) -> NDArray[np.float32]:
-    """Of one text, from its second predicted token on. Each column is scaled to a spread of about 1."""
+def token_rows(lengths: NDArray[np.int64], ids: Floats, kinds: Floats, *statistics: Floats) -> NDArray[np.float32]:
+    """Of texts laid end to end, from the second predicted token of each. A column has a spread of about 1."""
     log_prob, log_rank, entropy, variance, *of_scorer = statistics
     surprise = [
         np.maximum(log_prob, -14) / 3 + 1,
@@ -52,17 +52,21 @@ def token_rows(ids: Floats, kinds: Floats, *statistics: Floats) -> NDArray[np.fl
         divergence = (-expected - entropy).clip(0, 3)
         surprise += [1.5 * (own_log_prob - log_prob).clip(-4, 4), 2 * (own_entropy - entropy), 3 * divergence]
     with_previous = np.array([*surprise, *(kinds == np.arange(TOKEN_KINDS)[:, None])], np.float32)
-    numbers = np.arange(1, len(ids))
-    in_sentence = np.log1p(numbers - np.maximum.accumulate(np.where(kinds[:-1] == STOP, numbers, 1)))
+    owners, places = np.repeat(np.arange(len(lengths)), lengths), np.arange(len(ids))
+    numbers = places - (lengths.cumsum() - lengths)[owners]  # within the text
+    opens_sentence = (numbers == 1) | (np.roll(kinds, 1) == STOP)
+    in_sentence = np.log1p(places - np.maximum.accumulate(places * opens_sentence))
+    base = int(ids.max()) + 2
+    words = owners * base + ids.astype(np.int64)
     place = [
         np.minimum(numbers, 100) / 50 - 1,
         in_sentence - 2.3,
-        3 * (in_sentence - 3) * (kinds[1:] == STOP),  # the sentence's length, at its end
-        np.log(ids[1:] + 50) / 1.5 - 4.5,  # vocabularies list the commonest pieces first
-        _seen_before(ids)[1:],
-        _seen_before(ids[1:] + 1j * ids[:-1]),  # the pair
+        3 * (in_sentence - 3) * (kinds == STOP),  # the sentence's length, at its end
+        np.log(ids + 50) / 1.5 - 4.5,  # vocabularies list the commonest pieces first
+        _seen_before(words),
+        _seen_before(words * base + np.where(numbers, np.roll(ids, 1).astype(np.int64), base - 1)),  # the pair
     ]
-    return np.vstack([with_previous[:, 1:], with_previous[:, :-1], *place], dtype=np.float32).T
+    return np.vstack([with_previous, np.roll(with_previous, 1, 1), *place], dtype=np.float32).T[numbers > 0]
 
 
 def _seen_before(values: np.ndarray) -> np.ndarray:

@@ -44,14 +44,13 @@ def _mender(reader: Checkpoint) -> Transform:
         count, best = max((counts.get(each, 0), each) for each in checker.edit_distance_1(word))
         return best if count >= LEAST_COUNT else word
 
-    def mended(found: re.Match[str]) -> str:
-        word = found[0]
-        return (
-            word if word in known or word.removesuffix("s") in known or found.string.count(word) > 1 else nearest(word)
-        )
+    def mended(text: str) -> str:
+        unknown = (word for word in set(_LOWER_CASE_WORD.findall(text)) - known if word.removesuffix("s") not in known)
+        slips = {word: nearest(word) for word in unknown if text.count(word) == 1 and nearest(word) != word}
+        return _LOWER_CASE_WORD.sub(lambda found: slips.get(found[0], found[0]), text) if slips else text
 
     def mend(table: pa.Table) -> pa.Table:
-        texts = [text and _LOWER_CASE_WORD.sub(mended, text) for text in table[TEXT].to_pylist()]
+        texts = [text and mended(text) for text in table[TEXT].to_pylist()]
         return with_column(table, TEXT, pa.array(texts, pa.large_string()))
 
     return mend

@@ -29,7 +29,8 @@ class Split(Stage):
         def split(table: pa.Table) -> pa.Table:
             # As bytes, since Parquet does not promise that a string column is valid UTF-8.
             decoded = [decode(raw) for raw in table[TEXT].cast(pa.large_binary()).to_pylist()]
-            windows = [[] if reason else windowing.split(text) for text, reason in decoded]
+            of_readable = iter(windowing.split([text for text, reason in decoded if not reason]))
+            windows = [[] if reason else next(of_readable) for _, reason in decoded]
             coverage = [
                 sum(map(len, kept)) / max(len(text), 1) for kept, (text, _) in zip(windows, decoded, strict=True)
             ]

@@ -16,6 +16,7 @@ from detectors.ensemble.fitted import FittedEnsemble, Stack
 from detectors.ensemble.members import Member, one_a_column
 from detectors.errors import CurvescanError
 from detectors.hub import Model
+from detectors.settings import EngineSettings
 from detectors.stages.base import PASSAGES, TEXT, Stage, Transform, with_column
 from detectors.stages.survey import is_foreign
 
@@ -28,7 +29,7 @@ def member_column(name: str) -> str:
 
 def passages_of(table: pa.Table, column: str = PASSAGES) -> tuple[pa.Table, np.ndarray]:
     """All the passages as one table, and the row at which each document's begin, with one more for the end."""
-    nested = table[column].combine_chunks()
+    nested = _in_one_piece(table[column])
     offsets = nested.offsets.to_numpy()
     return pa.Table.from_struct_array(nested.flatten()), offsets - offsets[0]
 
@@ -36,8 +37,12 @@ def passages_of(table: pa.Table, column: str = PASSAGES) -> tuple[pa.Table, np.n
 def on_passages(transform: Callable[[pa.Table], pa.Table], table: pa.Table) -> pa.Table:
     passages, offsets = passages_of(table)
     changed = transform(passages)
-    rows = pa.StructArray.from_arrays([column.combine_chunks() for column in changed.columns], changed.column_names)
+    rows = pa.StructArray.from_arrays(list(map(_in_one_piece, changed.columns)), changed.column_names)
     return with_column(table, PASSAGES, pa.ListArray.from_arrays(offsets, rows))
+
+
+def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which always copies
 
 
 @dataclass(frozen=True)
@@ -96,6 +101,7 @@ class CloseTier(Stage):
     stack: Stack
     tier: int
     members: tuple[Member, ...]
+    engine: EngineSettings
 
     def load(self) -> Transform:
         return self._close
@@ -113,7 +119,7 @@ class CloseTier(Stage):
                 matrix = matrices[member.measured_as]
                 if matrix.shape[1] != head.width:
                     raise CurvescanError(f"The model behind {member.name} is not the one that was fitted on.")
-                logits[ok] = head.logits(matrix)
+                logits[ok] = head.logits(matrix, self.engine)
             result = result.append_column(member_column(member.name), pa.array(logits))
         so_far = [result[member_column(name)].to_numpy() for name in self.stack.members_up_to(self.tier)]
         lengths = pc.utf8_length(passages["text"]).fill_null(0).to_numpy()

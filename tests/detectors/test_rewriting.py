@@ -68,10 +68,10 @@ def test_a_model_that_never_ends_a_gap_still_fills_hundreds(filler, sampling):
 
 @given(st.text("ab \n字", min_size=1, max_size=3000), st.integers(16, 60), st.integers(0, 5))
 def test_windows_are_the_whole_text_or_a_stated_number_of_its_parts(text, tokens, most):
-    every = Windowing(estimated_token_starts, tokens, 0).split(text)
+    every = Windowing(estimated_token_starts, tokens, 0).split([text])[0]
     assert "".join(every) == text
     assert all(every)
-    some = Windowing(estimated_token_starts, tokens, most).split(text)
+    some = Windowing(estimated_token_starts, tokens, most).split([text])[0]
     assert len(some) == (min(most, len(every)) if most else len(every))
     assert set(some) <= set(every)
 
