@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks.contenders import Scores
 from benchmarks.published import PublishedBinoculars
 from benchmarks.timing import in_fresh_process, time_contender, time_scan
-from benchmarks.workloads import texts_of
+from benchmarks.workloads import mostly_web, texts_of
 from detectors.ensemble.cascade import BUILT_IN
 from detectors.ensemble.fitted import FittedEnsemble
 
 
-def published() -> Scores:
-    settings = FittedEnsemble.load(str(BUILT_IN)).settings
+def published(ensemble: str = str(BUILT_IN)) -> Scores:
+    settings = FittedEnsemble.load(ensemble).settings
     binoculars = PublishedBinoculars(settings["scorer"][0], settings["reference"])
     return lambda texts: list(map(binoculars.score, texts))
 
@@ -37,8 +37,7 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=500)
     options = parser.parse_args()
     count = options.count
-    corpus = texts_of("pages", options.pages, count * 9 // 10) + texts_of("paragraphs", options.machine, count // 10)
-    corpus = [corpus[index] for index in np.random.default_rng(0).permutation(len(corpus))]
+    corpus = mostly_web(options.pages, options.machine, count)
     print(f"Words a document: mean {np.mean([len(text.split()) for text in corpus]):.0f}\n")
     print("| engine | documents | documents/s | x published |\n|---|--:|--:|--:|")
     rates = []

@@ -75,7 +75,9 @@ def built_in_ensemble(home: Path, corpus: Sequence[str], toy: bool) -> str:
     first = real.stack.tops[0]
     tops = tuple(replace(first, weights=np.pad(first.weights, (0, top.width - 1))) for top in real.stack.tops)
     models = {"scorer": [scorer], "reference": reference, "classifier": classifier}
-    copy = replace(real, stack=replace(real.stack, tiers=tiers, tops=tops), settings=real.settings | models, revisions={})
+    copy = replace(
+        real, stack=replace(real.stack, tiers=tiers, tops=tops), settings=real.settings | models, revisions={}
+    )
     (folder := home / "ensemble").mkdir(exist_ok=True)
     for name, content in copy.files().items():
         (folder / name).write_bytes(content)

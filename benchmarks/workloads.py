@@ -19,3 +19,9 @@ def texts_of(kind: str, path: Path | None, count: int) -> list[str]:
     lengths = (MEDIAN_WORDS[kind] * random.lognormal(0, 0.2 if kind == "paragraphs" else 0.6, count)).astype(int) + 2
     starts = random.integers(len(words) - lengths.max(), size=count)
     return [" ".join(words[start : start + length]) for start, length in zip(starts, lengths, strict=True)]
+
+
+def mostly_web(pages: Path | None, machine: Path | None, count: int) -> list[str]:
+    """Human pages and a tenth of machine texts, shuffled."""
+    corpus = texts_of("pages", pages, count * 9 // 10) + texts_of("paragraphs", machine, count // 10)
+    return [corpus[index] for index in np.random.default_rng(0).permutation(len(corpus))]

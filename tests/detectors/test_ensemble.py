@@ -90,6 +90,14 @@ def test_a_sequence_has_a_row_for_each_token_whatever_texts_are_beside_it(scorer
     assert (np.flatnonzero(seen).tolist(), np.flatnonzero(pair_seen).tolist()) == ([2, 3], [3])
 
 
+@given(st.lists(st.lists(st.integers(0, 8), min_size=3, max_size=9), min_size=1, max_size=40))
+def test_token_rows_of_many_texts_are_those_of_each_alone(texts):
+    member = member_named("sequence", Settings(scorer="any"))
+    features = [np.tile(np.float32(ids), len(member.needs())) for ids in texts]  # an id is its own kind
+    alone = [member.matrix(pa.array([each], member.type)).tokens for each in features]
+    np.testing.assert_allclose(member.matrix(pa.array(features, member.type)).tokens, np.vstack(alone), atol=1e-6)
+
+
 @given(st.lists(st.integers(1, 5), min_size=1, max_size=6), st.data())
 def test_sequences_are_indexed_by_text(lengths, data):
     owners = np.repeat(np.arange(len(lengths)), lengths)
@@ -128,7 +136,9 @@ def test_a_head_is_the_mean_of_the_networks_that_were_trained(on_sequences):
         parameter.normal_(std=0.3, generator=random)
     bag(torch.arange(20))  # moves the running means
     expected = bag.eval()(torch.arange(20)).mean(0)[:, 0]
-    np.testing.assert_allclose(Head(*bag.as_one()).logits(inputs), expected, atol=1e-3)
+    for device in ("cpu", "auto"):
+        logits = Head(*bag.as_one()).logits(inputs, Settings(device=device))
+        np.testing.assert_allclose(logits, expected, atol=1e-3)
 
 
 @given(st.lists(st.text("abcXY .,é", max_size=40), max_size=5))

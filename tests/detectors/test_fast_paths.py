@@ -1,5 +1,8 @@
 """Every tuned route against the stock model in float32."""
 
+import itertools
+from collections import Counter
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,7 +18,7 @@ from detectors.engine.causal import CausalLM
 from detectors.engine.device import Device
 from detectors.engine.filler import T5Filler
 from detectors.engine.loading import inspect
-from detectors.engine.precision import tokens_to_keep_tolerance
+from detectors.engine.precision import independent_tokens, tokens_to_keep_tolerance
 from detectors.engine.sampling import draw
 from detectors.engine.scorer import runs_of
 from detectors.hub import Checkpoint
@@ -150,6 +153,25 @@ def test_draws_follow_the_distribution(sampling, expected):
     shares = draw(logits, torch.arange(2000) / 2000, sampling).bincount(minlength=5) / 2000
     assert shares.tolist() == pytest.approx(expected, abs=1e-3)
     assert shares[2] == 0
+
+
+@given(st.lists(st.lists(st.integers(0, 3), max_size=12), max_size=5))
+def test_a_pair_of_tokens_that_recurs_counts_once_within_its_own_text(texts):
+    counts = [np.array([*Counter(itertools.pairwise(ids)).values()]) for ids in texts]
+    expected = [each.sum() ** 2 / max((each**2).sum(), 1) for each in counts]
+    assert independent_tokens([np.array(ids, np.int64) for ids in texts]).tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("architecture, padded", [("roberta", True), ("gpt2", False)])
+def test_a_classifier_is_padded_only_if_that_changes_nothing(tmp_path, architecture, padded):
+    folder = models.classifier(tmp_path, architecture=architecture)
+    texts = [TEXTS[0][:length] for length in range(380, 400, 2)]
+    tokenize = transformers.AutoTokenizer.from_pretrained(folder)
+    stock = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    expected = [stock(tokenize(text, return_tensors="pt").input_ids).logits.softmax(-1)[0, 0].item() for text in texts]
+    scanner = Scanner(detectors="classifier", classifier=folder)
+    assert scanner.score(texts)["score_classifier"].to_pylist() == pytest.approx(expected, abs=1e-5)
+    assert (scanner.stages[1].instrument().most_padding != 0) == padded
 
 
 @given(st.lists(st.integers(1, 300)), st.integers(1, 1000), st.floats(0, 0.5))

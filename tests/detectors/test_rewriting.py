@@ -71,7 +71,7 @@ def test_windows_are_the_whole_text_or_a_stated_number_of_its_parts(text, tokens
     every = Windowing(estimated_token_starts, tokens, 0).split([text])[0]
     assert "".join(every) == text
     assert all(every)
-    some = Windowing(estimated_token_starts, tokens, most).split([text])[0]
+    some = Windowing(estimated_token_starts, tokens, most).split([text * 2, "", text])[2]
     assert len(some) == (min(most, len(every)) if most else len(every))
     assert set(some) <= set(every)
 
