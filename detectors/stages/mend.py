@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
@@ -30,12 +31,17 @@ class Mend(Stage):
         return resident(_mender, self.reader)
 
 
-def _mender(reader: Checkpoint) -> Transform:
+@functools.cache
+def _english() -> Any:
     from spellchecker import SpellChecker
 
+    return SpellChecker(distance=1)
+
+
+def _mender(reader: Checkpoint) -> Transform:
     from detectors.engine.tokens import Tokenizer
 
-    checker = SpellChecker(distance=1)
+    checker = _english()
     counts = checker.word_frequency.dictionary
     known = {*counts, *Tokenizer.of(reader).whole_words()}
 

@@ -54,7 +54,8 @@ def test_architectures_agree_with_their_own_logits(tmp_path, architecture):
 @pytest.mark.parametrize("onednn", [False, True])
 @pytest.mark.parametrize("architecture", ["gpt2", "llama"])
 def test_the_routes_of_gpus_and_other_processors(tmp_path, monkeypatch, architecture, onednn):
-    monkeypatch.setattr(linear, "_prefers_onednn", lambda _, dtype: onednn and dtype == torch.float32)
+    routes = [("cpu", torch.float32)] * onednn
+    monkeypatch.setattr(linear, "_prefers_onednn", lambda device, dtype: (device.type, dtype) in routes)
     monkeypatch.setattr("detectors.engine.causal.use_block_attention", lambda *_: None)
     assert check_against_stock(models.causal(tmp_path, architecture)).head is not None
 
