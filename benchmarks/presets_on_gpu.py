@@ -21,11 +21,13 @@ from benchmarks.presets import curvescan, published
 from benchmarks.stand_ins import built_in_ensemble
 from benchmarks.timing import in_fresh_process, time_contender
 from benchmarks.workloads import mostly_web
+from detectors.engine import fusing
 from rayutils.pools import MOST_THREADS
 
 
 def actor(ensemble: str, corpus: list[str], rounds: Sequence[bool], together: Barrier) -> list[float]:
     """Its seconds in each round. In some it stays idle."""
+    fusing.COMPILE_AFTER_TOKENS = 0  # as in a long job
     score, seconds = curvescan(ensemble=ensemble, tiers="cascade"), []
     score(corpus)
     for works in rounds:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 log = logging.getLogger("curvescan")
 
-COMPILE_AFTER_TOKENS = 1_000_000  # compiling takes about ten seconds, which a small job would not win back
+COMPILE_AFTER_TOKENS = 10_000_000  # about as many as it takes to win back the 10 to 20 s of compiling
 _launching = threading.Lock()  # torch.compile must not trace beside another thread's compiled call
 
 
