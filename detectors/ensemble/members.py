@@ -88,9 +88,10 @@ class ClassifierMember(ScoreMember):
 class _OfTokens(Member):
     model: str
     reference: str | None
+    prompt: str
 
     def needs(self) -> tuple[Need, ...]:
-        return token_features.needs(self.model, self.reference)
+        return token_features.needs(self.model, self.reference, self.prompt)
 
     def by_document(self, table: pa.Table) -> Iterator[tuple[Floats, ...]]:
         return zip(*(table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()), strict=True)
@@ -174,10 +175,8 @@ def member_named(name: str, settings: Settings) -> Member:
         return Probe(name, Need(Statistic.SUMMARY, detail))
     if kind == "hidden" and detail.isdecimal() and int(detail):
         return Probe(name, Need(Statistic.HIDDEN, scorer, layer=int(detail)))
-    if name == "tokens":
-        return TokenStatistics(name, scorer, settings.reference)
-    if name == "sequence":
-        return TokenSequence(name, scorer, settings.reference)
+    if of_tokens := {"tokens": TokenStatistics, "sequence": TokenSequence}.get(name):
+        return of_tokens(name, scorer, settings.reference, settings.prompt or "")
     if name == "ngrams":
         return Ngrams(name)
     if name == Discrepancy.name:
