@@ -72,10 +72,6 @@ class Measurement:
         return self.models_giving(Statistic.SUMMARY)
 
     @property
-    def is_prompted(self) -> bool:
-        return any(need.prompt for need in self.needs)
-
-    @property
     def scorer_groups(self) -> list[tuple[str, ...]]:
         """The causal models. Those tied by a reference form one group, which one process runs."""
         needs = list(filter(_of_a_scorer, self.needs))
@@ -95,8 +91,7 @@ class Measurement:
     def used_settings(self) -> dict[str, Any]:
         paired = any(need.reference for need in self.needs)
         names = OF_ANY + OF_SCORERS[: bool(self.scorer_groups) + paired] + OF_CLASSIFIERS * bool(self.classifiers)
-        names += ("prompt",) * self.is_prompted + OF_REWRITES * self.join.rewrites
-        return {name: self.settings.fingerprint()[name] for name in names}
+        return {name: self.settings.fingerprint()[name] for name in names + OF_REWRITES * self.join.rewrites}
 
 
 def _of_a_scorer(need: Need) -> bool:

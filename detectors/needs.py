@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
 Ids = NDArray[np.int64]  # of tokens
-Pass = tuple[str, str]  # a causal model, and the prompt that it reads first
 
 
 class Statistic(StrEnum):
@@ -64,12 +63,6 @@ class Need:
     of_rewrites: bool = False
     layer: int = 0  # of `HIDDEN`, from 1
     by_token: bool = False  # the value at each token, in place of their mean
-    prompt: str = ""  # what `model`, but not the reference, reads before the text
-
-    @property
-    def passes(self) -> tuple[Pass, Pass]:
-        """Those that give p and q."""
-        return (self.model, self.prompt), (self.reference, "") if self.reference else (self.model, self.prompt)
 
     @property
     def column(self) -> str:

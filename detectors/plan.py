@@ -60,7 +60,7 @@ def _inspect(measurement: Measurement, checkpoints: Mapping[str, Checkpoint]) ->
     from detectors.engine.encoders import machine_class
     from detectors.engine.filler import sentinel_ids
     from detectors.engine.loading import inspect
-    from detectors.engine.tokens import Tokenizer, prompt_ids, shared_tokenizer
+    from detectors.engine.tokens import Tokenizer, shared_tokenizer
 
     settings = measurement.settings
     models: dict[str, Model] = {}
@@ -81,10 +81,6 @@ def _inspect(measurement: Measurement, checkpoints: Mapping[str, Checkpoint]) ->
         if need.layer and need.layer > models[need.model].layers:
             raise InputError(
                 f"hidden:{need.layer} is beyond {need.model}, which has {models[need.model].layers} layers."
-            )
-        if need.prompt and len(prompt_ids(checkpoints[need.model], need.prompt)) > models[need.model].context // 2:
-            raise InputError(
-                f"--prompt takes over half the {models[need.model].context} tokens that {need.model} reads."
             )
     return models
 

@@ -79,8 +79,6 @@ def _refuse_idle_options(given: Settings, whole_texts: Measurement | None, casca
     for name in ("ensemble", "features") if cascade is None else ():
         if getattr(given, name):
             raise InputError(f"{flag(name)} is given, but --detectors does not list ensemble.")
-    if given.prompt and not (whole_texts and whole_texts.is_prompted):
-        raise InputError("--prompt would go unused: it is for fitting the members tokens and sequence.")
     if whole_texts is None:
         for name in _OWN_MODELS:
             if getattr(given, name):

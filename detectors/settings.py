@@ -80,9 +80,6 @@ class Settings(EngineSettings):
         (), f"Causal LM, by hub name or folder; or several. Default: {DEFAULTS['scorer'][0]}.", _MODELS
     )
     reference: str | None = option(None, "Second LM of a pair, for binoculars and fast_detectgpt.", _MODELS)
-    prompt: str | None = option(
-        None, "What the scorer reads before a text, control tokens included, for tokens and sequence members.", _MODELS
-    )
     filler: str = option("", f"T5-family model, or '{RANDOM_FILLER}'. Default: {DEFAULTS['filler']}.", _MODELS)
     classifier: str | None = option(None, "Sequence classifier, for the classifier detector.", _MODELS)
     classifier_label: str | None = option(None, "The classifier's machine class, if its labels do not say.", _MODELS)

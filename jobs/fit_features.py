@@ -80,7 +80,7 @@ class FeatureCache:
     def vectors(self, members: Sequence[Member], count: int) -> dict[str, pa.ChunkedArray]:
         """Of one tier, by `measured_as`, for the first `count` texts. Those in no earlier scan share a new one."""
         wanted = sorted({member.measured_as for member in members})
-        tier = _without_idle_options(self.job, wanted)
+        tier = _without_idle_classifier(self.job, wanted)
         texts = self._as_read(_measurement(tier, wanted))
         home = Path(tier.output) / digest(texts)
         scans = home / digest(tier.fingerprint() | {"vectors": None})
@@ -93,7 +93,7 @@ class FeatureCache:
             files = _example_files(home, texts, max(-(-count // FILE_EXAMPLES), earlier.get(names, 0)))
             measurement = _measurement(tier, names)
             paired = tier.reference if any(need.reference for need in measurement.needs) else None
-            job = replace(_without_idle_options(tier, names), inputs=files, vectors=names, reference=paired)
+            job = replace(_without_idle_classifier(tier, names), inputs=files, vectors=names, reference=paired)
             folder = scans / digest(names)
             self.revisions |= scan(job, folder, reporter=self.reporter)["model_revisions"]
             own = [
@@ -118,11 +118,9 @@ def _measurement(job: JobConfig, names: Sequence[str]) -> Measurement:
     return Measurement.of(replace(job, vectors=tuple(names)).resolved())
 
 
-def _without_idle_options(job: JobConfig, names: Sequence[str]) -> JobConfig:
-    """So that adding a classifier or a prompt to a fit keeps the other members' cached features."""
-    measurement = _measurement(job, names)
-    job = job if measurement.is_prompted else replace(job, prompt=None)
-    return job if measurement.classifiers else replace(job, classifier=None, classifier_label=None)
+def _without_idle_classifier(job: JobConfig, names: Sequence[str]) -> JobConfig:
+    """So that adding a classifier to a fit keeps the other members' cached features."""
+    return job if _measurement(job, names).classifiers else replace(job, classifier=None, classifier_label=None)
 
 
 def _example_files(folder: Path, texts: Sequence[str], count: int) -> tuple[str, ...]:

@@ -14,9 +14,9 @@ from detectors.engine.device import Device
 from detectors.engine.precision import independent_tokens
 from detectors.engine.resident import resident
 from detectors.engine.statistics import fastest_predictions
-from detectors.engine.tokens import prompt_ids, shared_tokenizer
+from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
-from detectors.needs import COUNTS, OF_THE_VOCABULARY, Ids, Need, Pass, Statistic
+from detectors.needs import COUNTS, OF_THE_VOCABULARY, Ids, Need, Statistic
 from detectors.settings import EngineSettings
 
 # Logits that exist at once, and logits that are reduced at once: on a CPU the second lot must stay in the cache.
@@ -57,7 +57,6 @@ class LocalScorer:
         self.device, self.tolerance = Device.choose(settings), settings.tolerance
         self.tokenizer = shared_tokenizer([model.checkpoint for model in models])
         self.models = {model.checkpoint.name: resident(CausalLM, model, self.device) for model in models}
-        self.checkpoints = {model.checkpoint.name: model.checkpoint for model in models}
         self.context = min(model.context for model in models)
         self.vocabulary = self.tokenizer.backend.get_vocab_size()
         self.predictions = fastest_predictions(self.device.type)
@@ -95,11 +94,10 @@ class LocalScorer:
     def _read(self, encoded: list[Ids], needs: list[Need]) -> list[list[Reading]]:
         """For each text, a reading of each of its runs."""
         names = sorted({name for need in needs for name in (need.model, need.reference) if name})
-        room = self.context - max((len(self._prompt(need.passes[0])) for need in needs), default=0)
         by_dtypes: dict[tuple[torch.dtype, ...], list[Run]] = {}
         for text, tokens in enumerate(independent_tokens(encoded).tolist() if needs else ()):
             dtypes = tuple(self.models[name].dtype_for(tokens, self.tolerance) for name in names)
-            by_dtypes.setdefault(dtypes, []).extend(runs_of(text, encoded[text], room))
+            by_dtypes.setdefault(dtypes, []).extend(runs_of(text, encoded[text], self.context))
         readings: list[list[Reading]] = [[] for _ in encoded]
         for dtypes, runs in by_dtypes.items():
             function = partial(self._forward, needs=needs, dtypes=dict(zip(names, dtypes, strict=True)))
@@ -119,16 +117,13 @@ class LocalScorer:
         # A probe leaves out the first position, whose huge activations would swamp the mean.
         counted = torch.tensor((bounds[:, :1].clip(1) <= columns) & (columns < bounds[:, 1:]), device=ids.device)
 
-        states: dict[Pass, torch.Tensor] = {}
-        sums: dict[Need, torch.Tensor] = {}
+        states, sums = {}, {}
         by_token = [need for need in needs if need.statistic != Statistic.HIDDEN]
-        for own in sorted({each for need in needs for each in need.passes}):
-            model, prompt = self.models[own[0]], self._prompt(own)
-            probes = [need for need in needs if need.statistic == Statistic.HIDDEN and own in need.passes]
-            predicts = any(own in need.passes for need in by_token)
-            with model.taps.reading([need.layer for need in probes], then_stop=not predicts) as layers:
-                every = model.states(self._after(prompt, ids[:, : len(columns)]), dtypes[own[0]])
-                states[own] = every[:, len(prompt) :][rows, positions]
+        for name, dtype in dtypes.items():
+            probes = [need for need in needs if need.statistic == Statistic.HIDDEN and need.model == name]
+            predicts = any(name in (need.model, need.reference) for need in by_token)
+            with self.models[name].taps.reading([need.layer for need in probes], then_stop=not predicts) as layers:
+                states[name] = self.models[name].states(ids[:, : len(columns)], dtype)[rows, positions]
             sums |= {need: (counted[:, None].float() @ layers[need.layer].float())[:, 0] for need in probes}
         readings: dict[Need, Any] = {need: each.cpu().numpy() for need, each in sums.items()}
         if by_token:
@@ -138,18 +133,8 @@ class LocalScorer:
             readings |= {need: [block[:, place] for block in blocks] for place, need in enumerate(by_token)}
         return [{need: each[index] for need, each in readings.items()} for index in range(len(runs))]
 
-    def _prompt(self, own: Pass) -> list[int]:
-        return prompt_ids(self.checkpoints[own[0]], own[1])
-
-    def _after(self, prompt: list[int], ids: torch.Tensor) -> torch.Tensor:
-        """A start token stays in front of the prompt."""
-        if not prompt:
-            return ids
-        lead = ids.new_tensor(self.tokenizer.prefix + prompt)
-        return torch.cat([lead.expand(len(ids), -1), ids[:, len(self.tokenizer.prefix) :]], 1)
-
     def _statistics(
-        self, states: dict[Pass, torch.Tensor], targets: torch.Tensor, needs: list[Need], dtypes: dict[str, torch.dtype]
+        self, states: dict[str, torch.Tensor], targets: torch.Tensor, needs: list[Need], dtypes: dict[str, torch.dtype]
     ) -> Iterator[torch.Tensor]:
         """Blocks of (position, need). The logits of a whole batch never exist at once."""
         head_rows = max(HEAD_LOGITS[self.device.type] // self.vocabulary, 64)
@@ -157,14 +142,14 @@ class LocalScorer:
         for start in range(0, len(targets), head_rows):
             chunk = slice(start, start + head_rows)
             logits = {
-                own: self.models[own[0]].logits(each[chunk], targets[chunk], dtypes[own[0]])
-                for own, each in states.items()
+                name: self.models[name].logits(states[name][chunk], targets[chunk], dtypes[name]) for name in states
             }
             for offset in range(0, len(targets[chunk]), block_rows):
                 block = slice(offset, offset + block_rows)
                 of = {
-                    own: self.predictions(every[block], targets[chunk][block], exact[block])
-                    for own, (every, exact) in logits.items()
+                    name: self.predictions(every[block], targets[chunk][block], exact[block])
+                    for name, (every, exact) in logits.items()
                 }
-                pairs = ((need.statistic, *need.passes) for need in needs)
-                yield torch.stack([of[p].statistic(statistic, of[q]) for statistic, p, q in pairs], 1)
+                yield torch.stack(
+                    [of[need.model].statistic(need.statistic, of[need.reference or need.model]) for need in needs], 1
+                )

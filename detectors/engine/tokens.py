@@ -86,12 +86,6 @@ class Tokenizer:
         return [word.strip() for word in self.decode([[id] for id in pieces]) if word.strip().isalpha()]
 
 
-@lru_cache(maxsize=8)
-def prompt_ids(checkpoint: Checkpoint, prompt: str) -> list[int]:
-    """A prompt is an option and no document, so its control tokens count as such."""
-    return load_tokenizer(checkpoint).encode(prompt, add_special_tokens=False) if prompt else []
-
-
 def chat_frame(checkpoint: Checkpoint) -> tuple[list[int], list[int]]:
     """The ids that the model's chat template puts before and after a user's message, up to the answer."""
     stock, message = load_tokenizer(checkpoint), "\ue000"

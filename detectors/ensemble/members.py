@@ -88,10 +88,9 @@ class ClassifierMember(ScoreMember):
 class _OfTokens(Member):
     model: str
     reference: str | None
-    prompt: str
 
     def needs(self) -> tuple[Need, ...]:
-        return token_features.needs(self.model, self.reference, self.prompt)
+        return token_features.needs(self.model, self.reference)
 
     def by_document(self, table: pa.Table) -> Iterator[tuple[Floats, ...]]:
         return zip(*(table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()), strict=True)
@@ -175,8 +174,10 @@ def member_named(name: str, settings: Settings) -> Member:
         return Probe(name, Need(Statistic.SUMMARY, detail))
     if kind == "hidden" and detail.isdecimal() and int(detail):
         return Probe(name, Need(Statistic.HIDDEN, scorer, layer=int(detail)))
-    if of_tokens := {"tokens": TokenStatistics, "sequence": TokenSequence}.get(name):
-        return of_tokens(name, scorer, settings.reference, settings.prompt or "")
+    if name == "tokens":
+        return TokenStatistics(name, scorer, settings.reference)
+    if name == "sequence":
+        return TokenSequence(name, scorer, settings.reference)
     if name == "ngrams":
         return Ngrams(name)
     if name == Discrepancy.name:

@@ -1,7 +1,5 @@
 """The features of the `tokens` member. Most are shares of the tokens, which a few typos cannot move far."""
 
-from functools import partial
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,17 +13,14 @@ _ENTROPIES = np.array([0.3, 1, 2.5, 4, 5.5])
 _LEAST_LOG_PROB = -9.0
 
 
-def needs(scorer: str, reference: str | None, prompt: str) -> tuple[Need, ...]:
+def needs(scorer: str, reference: str | None) -> tuple[Need, ...]:
     """In the order that `summarise` takes them."""
     own = (Statistic.LOG_PROB, Statistic.LOG_RANK, Statistic.ENTROPY, Statistic.VARIANCE)
-    of_scorer = partial(Need, model=scorer, by_token=True, prompt=prompt)
-    if not reference:
-        return tuple(map(of_scorer, own))
-    return (
-        *(Need(statistic, reference, by_token=True) for statistic in own),
-        *map(of_scorer, (Statistic.LOG_PROB, Statistic.ENTROPY)),
-        of_scorer(Statistic.EXPECTED, reference=reference),
-    )
+    wanted = [Need(statistic, reference or scorer, by_token=True) for statistic in own]
+    if reference:
+        wanted += [Need(statistic, scorer, by_token=True) for statistic in (Statistic.LOG_PROB, Statistic.ENTROPY)]
+        wanted.append(Need(Statistic.EXPECTED, scorer, reference, by_token=True))
+    return tuple(wanted)
 
 
 def summarise(*by_token: Floats) -> NDArray[np.float32] | None:

@@ -90,37 +90,6 @@ def test_a_sequence_has_a_row_for_each_token_whatever_texts_are_beside_it(scorer
     assert (np.flatnonzero(seen).tolist(), np.flatnonzero(pair_seen).tolist()) == ([2, 3], [3])
 
 
-@pytest.mark.parametrize("start_token", [False, True])
-@torch.no_grad()
-def test_a_prompt_comes_before_the_text_for_the_scorers_token_members_alone(tmp_path, start_token):
-    tokenizer, prompt = models.byte_tokenizer(start_token=start_token), "Polish this.<|endoftext|>\n"
-    pair = {"scorer": 0, "reference": 1}
-    pair = {name: models.causal(tmp_path / name, seed=seed, tokenizer=tokenizer) for name, seed in pair.items()}
-    options = {"vectors": "sequence,hidden:1", "detectors": "binoculars", "precision": "float32", **pair}
-    texts = [TEXTS[0], TEXTS[0][:-20], " ".join(TEXTS)]  # the last fills the context, even without a prompt
-    plain, prompted = (Scanner(prompt=each, **options).score(texts).to_pylist() for each in (None, prompt))
-    for name in ("score_binoculars", "vector_hidden_1"):
-        assert prompted[0][name] == pytest.approx(plain[0][name], abs=1e-4)
-    assert len(prompted[2]["vector_sequence"]) == len(plain[2]["vector_sequence"])
-
-    reference, ids = models.plain_log_probs(pair["reference"], TEXTS[0])
-    lead = torch.tensor(tokenizer.encode(prompt))
-    scorer = transformers.AutoModelForCausalLM.from_pretrained(pair["scorer"])
-    own = scorer(torch.cat([lead, ids[int(start_token) :]])[None]).logits[0, -len(ids) : -1].log_softmax(-1)
-    before, after = (np.reshape(rows[0]["vector_sequence"], (9, -1)) for rows in (plain, prompted))
-    np.testing.assert_allclose(after[:6], before[:6], atol=1e-3)
-    expected = [own.gather(1, ids[1:, None])[:, 0], -(own.exp() * own).sum(1), (reference[:-1].exp() * own).sum(1)]
-    np.testing.assert_allclose(after[6:], np.array(expected), atol=1e-3)
-
-
-def test_a_prompt_that_is_idle_or_crowds_out_the_text_is_refused(scorer):
-    for options in ({}, {"scorer": scorer}, {"scorer": scorer, "vectors": "hidden:1"}):
-        with pytest.raises(InputError, match="--prompt would go unused"):
-            Scanner(prompt="Polish this.", **options)
-    with pytest.raises(InputError, match="--prompt takes over half the 256 tokens"):
-        Scanner(prompt="Polish this. " * 60, scorer=scorer, vectors="tokens")
-
-
 @given(st.lists(st.lists(st.integers(0, 8), min_size=3, max_size=9), min_size=1, max_size=40))
 def test_token_rows_of_many_texts_are_those_of_each_alone(texts):
     member = member_named("sequence", Settings(scorer="any"))

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from detectors.ensemble.fitted import FittedEnsemble
 from jobs import InputError, fit, scan
 from jobs.config import FitConfig
 from jobs.fitting import TrainingData
@@ -33,13 +32,12 @@ def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer)
     training["text"][0], training["label"][1] = None, None
     write(tmp_path / "train.parquet", training | {"style": ["Chat"] * 70 + [None] * 30})
     write(tmp_path / "new.parquet", corpus(10, seed=1))
-    model, options = tmp_path / "model", {"scorer": scorer, "prompt": "Polish this.\n"}
+    model, options = tmp_path / "model", {"scorer": scorer}
     members = ["ngrams", "ngrams@chat", "hidden:1", "fast_detectgpt", "sequence", "tokens"]
     result = fit(tmp_path / "train.parquet", model, members=members, **options)
     assert list(result["test"]) == [*members, "ensemble"]
     assert result["test"]["ensemble"]["accuracy"] == 1
     assert list(result["rows"].values())[-1] == 2
-    assert FittedEnsemble.load(model).settings["prompt"] == options["prompt"]
     assert (model / "loss.png").read_bytes().startswith(b"\x89PNG")
 
     summary = scan(tmp_path / "new.parquet", tmp_path / "out", ensemble=model, features="all")
@@ -54,7 +52,6 @@ def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer)
     config = FitConfig(inputs=tmp_path / "train.parquet", output=model, members=members, **options)
     data = TrainingData.of(replace(config, probe_passages=70, dear_passages=50), Reporter())
     assert [data.matrices[name].shape[0] for name in ("ngrams", "hidden:1", "tokens")] == [len(data.examples), 70, 50]
-    TrainingData.of(replace(config, members="hidden:1", prompt=None), Reporter())
     fit(tmp_path / "train.parquet", model, members="tokens,ngrams", overwrite=True, **options)
     assert cached == {path: path.stat().st_mtime_ns for path in (tmp_path / "model-features").rglob("*.parquet")}
     with pytest.raises(InputError, match="has changed since"):
