@@ -28,6 +28,9 @@ SLOWDOWN = {"filler": 2.0, "source": 2.0}  # decoding reaches less of the ceilin
 LEAST_FLOPS_A_TOKEN = 1e7  # stands in for tokenising, and for a wait on an endpoint
 SCREEN, SCREEN_FLOPS_A_TOKEN = "screen", 3e5  # the one pool of a job without models
 
+FILLS_A_GPU = 3e9  # FLOPs a token of a model with which one actor does; GPT-2 XL has about as many
+MOST_TO_FILL_A_GPU = 4
+
 UNIT_SECONDS = (10, 120)  # of one core or GPU
 UNITS_A_JOB = (8, 64)  # at least, and aimed for
 LARGEST_UNIT_BYTES = 4e6
@@ -47,6 +50,11 @@ class Group:
     def cost(self) -> float:
         flops = sum(stage.flops_per_token() * SLOWDOWN.get(stage.pool or "", 1) for stage in self.stages)
         return SCREEN_FLOPS_A_TOKEN if self.name == SCREEN else max(flops, LEAST_FLOPS_A_TOKEN)
+
+    @property
+    def actors_to_fill_a_gpu(self) -> int:
+        largest = max((model.flops_per_token for stage in self.stages for model in stage.models()), default=FILLS_A_GPU)
+        return min(max(int(FILLS_A_GPU / largest), 1), MOST_TO_FILL_A_GPU)
 
 
 def group_stages(stages: Sequence[Stage]) -> list[Group]:
@@ -128,7 +136,7 @@ class Execution:
         for group, cost in zip(self.groups, self.costs, strict=True):
             memory = sum(stage.weight_bytes(self.engine.precision, bool(self.hardware.gpus)) for stage in group.stages)
             actors = chosen.get(group.name.split()[0]) or (None if memory or group.name == SCREEN else 1)
-            demands.append(Demand(group.name, cost, memory, memory > 0, actors))
+            demands.append(Demand(group.name, cost, memory, memory > 0, actors, group.actors_to_fill_a_gpu))
         threads = self.resources.threads or (1 if self.groups[0].name == SCREEN else None)
         return size_pools(demands, self.hardware, threads, self.resources.gpus_per_actor if self.has_models else None)
 

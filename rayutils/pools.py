@@ -13,6 +13,7 @@ MOST_THREADS = 4  # of one actor: more would queue for the interpreter lock
 HEADROOM = 2.0
 PROCESS_MEMORY = 0.7e9  # an actor's libraries and buffers
 GPU_WORKSPACE = 3e9
+CPUS_A_GPU_ACTOR = 2  # without which a further actor on a GPU would gain nothing
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Demand:
     memory: float = 0  # bytes of weights in one actor
     wants_gpu: bool = True
     actors: int | None = None  # the user's choice
+    to_fill_a_gpu: int = 1  # actors: with small models, one cannot hand out work as fast as a GPU does it
 
 
 @dataclass(frozen=True)
@@ -68,13 +70,20 @@ def _counts(
     for demand, gpu in zip(demands, on_gpu, strict=True):
         cores = hardware.cpus * min(1, HEADROOM * demand.cost / total)
         counts.append(demand.actors or (1 if gpu else max(1, math.ceil(cores / threads))))
-    # A GPU holds as many actors as there are pools. Each place goes to the pool that is furthest behind.
-    places = hardware.gpus * (int(1 / gpus_per_actor) if gpus_per_actor else sum(on_gpu))
+    # Each place on a GPU goes to the pool that is furthest behind.
+    sharing = [demand for demand, gpu in zip(demands, on_gpu, strict=True) if gpu]
+    places = hardware.gpus * (int(1 / gpus_per_actor) if gpus_per_actor else _places_on_a_gpu(sharing, hardware))
     growing = [index for index, demand in enumerate(demands) if on_gpu[index] and not demand.actors]
     for _ in range(places - sum(count for count, gpu in zip(counts, on_gpu, strict=True) if gpu)):
         if growing:
             counts[max(growing, key=lambda index: demands[index].cost / counts[index])] += 1
     return counts
+
+
+def _places_on_a_gpu(demands: Sequence[Demand], hardware: Hardware) -> int:
+    """One for each pool; more if all their models are small, and there are cores for them."""
+    useful = min((demand.to_fill_a_gpu for demand in demands), default=0)
+    return max(len(demands), min(useful, hardware.cpus // max(hardware.gpus, 1) // CPUS_A_GPU_ACTOR))
 
 
 def _shortage(

@@ -77,7 +77,7 @@ class ScoreRemotely(Measure):
 
 @dataclass(frozen=True)
 class Classify(Measure):
-    pool, auto_means = "classifier", "float32"
+    auto_means = "float32"
 
     model: Model
     label: str | None

@@ -106,7 +106,7 @@ def test_the_demo_tells_gpt2_from_pythons_documentation(tmp_path):
     assert result.returncode == 0, result.stderr
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["status"] == {"ok": 4}
-    assert list(summary["throughput"]["pool_busy_seconds"]) == ["filler", "scorer", "classifier"]
+    assert list(summary["throughput"]["pool_busy_seconds"]) == ["filler", "scorer"]
     assert {"discrepancy", "feature_sequence", "verdict"} <= {*scores(tmp_path)}
     assert summary["metrics"]["fast_detectgpt"]["auroc"] > 0.9
 

@@ -50,7 +50,6 @@ def test_the_job_gives_what_the_scanner_gives(tmp_path, scorer, other_scorer, fi
         "scorer",
         "filler (round 2)",
         "scorer (round 2)",
-        "classifier",
     ]
     for metrics, rows in [
         (summary["metrics"], written),

@@ -22,6 +22,14 @@ def test_pools_share_one_gpu():
     assert sizes(TWO, Hardware((8,), 1, 32 * GB, 24 * GB)) == [(1, 4, 0.5), (1, 4, 0.5)]
 
 
+def test_small_models_get_several_actors_on_a_gpu_as_cores_and_memory_allow():
+    small = Demand("scorer", 4, GB, to_fill_a_gpu=4)
+    assert sizes([small], Hardware((32,), 2, 64 * GB, 80 * GB)) == [(8, 4, 0.25)]
+    assert sizes([small], Hardware((4,), 1, 64 * GB, 80 * GB)) == [(2, 4, 0.5)]
+    assert sizes([small], Hardware((16,), 1, 64 * GB, 6 * GB)) == [(1, 4, 1)]
+    assert sizes([TWO[0], small], Hardware((16,), 1, 64 * GB, 80 * GB)) == [(1, 4, 0.5), (1, 4, 0.5)]
+
+
 def test_larger_hardware_is_shared_by_cost():
     assert sizes(TWO, Hardware((64,), 0, 256 * GB)) == [(7, 4, 0), (16, 4, 0)]
     assert sizes(TWO, Hardware((32,), 5, 256 * GB, 80 * GB)) == [(2, 4, 0.5), (8, 4, 0.5)]
@@ -58,9 +66,11 @@ def test_only_a_cluster_may_be_asked_for_more_than_it_has():
     st.lists(st.integers(1, 48), min_size=1, max_size=5),
     st.integers(0, 8),
     st.lists(st.floats(0, 100), min_size=1, max_size=5),
+    st.integers(1, 4),
 )
-def test_ray_can_place_every_actor(node_cpus, gpus, costs):
-    pools = size_pools([Demand("pool", cost) for cost in costs], Hardware(tuple(node_cpus), gpus))
+def test_ray_can_place_every_actor(node_cpus, gpus, costs, to_fill):
+    demands = [Demand("pool", cost, to_fill_a_gpu=to_fill) for cost in costs]
+    pools = size_pools(demands, Hardware(tuple(node_cpus), gpus))
     actors = sum(pool.actors for pool in pools)
     assert all(pool.actors >= 1 and pool.cpus > 0 for pool in pools)
     assert sum(int(cpus / pools[0].cpus + 1e-9) for cpus in node_cpus) >= actors
