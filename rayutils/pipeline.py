@@ -118,6 +118,7 @@ def _settings() -> Iterator[None]:
 
 def _through_pool(dataset: Any, pool: Pool, arguments: tuple[Any, ...]) -> Any:
     environment = {"OMP_NUM_THREADS": str(pool.threads), "RAYON_NUM_THREADS": str(pool.threads)}
+    environment["OMP_WAIT_POLICY"] = "passive"  # pools share cores, and a thread that spins takes one from the others
     if not pool.gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ""
     return dataset.map_batches(

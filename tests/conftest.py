@@ -1,3 +1,7 @@
+import os
+
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # before torch loads: two workers' spinning threads halve the speed
+
 import hypothesis
 import pytest
 

@@ -15,6 +15,7 @@ from tests.support.corpora import COMMAND, labelled, run, scores, write
 from tests.support.waiting import until
 
 ROWS = 60
+SCREEN_ROWS = 1000  # more than can be done before a signal comes
 
 
 def alive(processes):
@@ -26,23 +27,22 @@ def alive(processes):
 
 
 class Job:
-    def __init__(self, folder, scorer, filler):
-        write(folder / "in/a.parquet", labelled(ROWS))
-        self.out, self.started = folder / "out", []
-        options = ["--detectors", "detectgpt", "--scorer", scorer, "--filler", filler, "--perturbations", "2"]
-        self.arguments = ["scan", str(folder / "in"), "--output", str(self.out), *options]
+    def __init__(self, folder):
+        self.corpus, self.out, self.started = folder / "in", folder / "out", []
 
     def parts(self):
         return list(self.out.glob("scores/part-*-*.parquet"))
 
-    def start(self):
+    def start(self, *options, rows=ROWS):
         """Returns once some rows are stored, and most are not."""
+        write(self.corpus / "a.parquet", labelled(rows))
+        self.arguments = ["scan", str(self.corpus), "--output", str(self.out), *options]
         command = [*COMMAND, *self.arguments, "--unit-rows", "1"]
         self.driver = psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
         self.started = [self.driver]
         until(lambda: self.parts() or self.driver.poll() is not None)
         self.started += self.driver.children(recursive=True)
-        assert 0 < len(self.parts()) < ROWS
+        assert 0 < len(self.parts()) < rows
 
     def check_each_row_once(self):
         table = scores(self.out)
@@ -51,15 +51,15 @@ class Job:
 
 
 @pytest.fixture
-def job(tmp_path, scorer, filler):
-    job = Job(tmp_path, scorer, filler)
+def job(tmp_path):
+    job = Job(tmp_path)
     yield job
     for process in alive(job.started):
         process.kill()
 
 
-def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job):
-    job.start()
+def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job, scorer):
+    job.start("--detectors", "detectgpt", "--scorer", scorer, "--filler", "random", "--perturbations", "20")
     job.driver.kill()
     until(lambda: not alive(job.started), seconds=20)
     kept = len(job.parts())
@@ -75,8 +75,8 @@ def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job):
     assert imported & {"pyarrow", "ray", "torch", "transformers"} == {"pyarrow"}
 
 
-def test_killed_actors_are_replaced_without_noise(job):
-    job.start()
+def test_killed_actors_are_replaced_without_noise(job, scorer, filler):
+    job.start("--detectors", "detectgpt", "--scorer", scorer, "--filler", filler, "--perturbations", "2")
     victims = [process for process in job.started if process.cmdline()[0].startswith(("ray::MapWorker", "ray::Pacer"))]
     assert len(victims) >= 3
     for process in victims:
@@ -91,7 +91,7 @@ def test_killed_actors_are_replaced_without_noise(job):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_ray_is_private_and_an_interrupt_leaves_nothing(job, stop):
-    job.start()
+    job.start("--preset", "screen", rows=SCREEN_ROWS)
     os.kill(job.driver.pid, signal.SIGSTOP)  # so that the job cannot finish while it is looked at
     sockets = [socket for process in alive(job.started) for socket in process.net_connections("inet")]
     hosts = {
