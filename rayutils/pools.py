@@ -13,7 +13,8 @@ MOST_THREADS = 4  # of one actor: more would queue for the interpreter lock
 HEADROOM = 2.0
 PROCESS_MEMORY = 0.7e9  # an actor's libraries and buffers
 GPU_WORKSPACE = 3e9
-CPUS_A_GPU_ACTOR = 2  # without which a further actor on a GPU would gain nothing
+SPARE_CPUS, SPARE_MEMORY = 2, 3e9  # that the host must have for each of several actors on a GPU
+SMALL_GPU = 16e9  # assumed of a cluster's, since Ray does not report their memory
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,12 @@ def _counts(
 
 
 def _places_on_a_gpu(demands: Sequence[Demand], hardware: Hardware) -> int:
-    """One for each pool; more if all their models are small, and there are cores for them."""
-    useful = min((demand.to_fill_a_gpu for demand in demands), default=0)
-    return max(len(demands), min(useful, hardware.cpus // max(hardware.gpus, 1) // CPUS_A_GPU_ACTOR))
+    """One for each pool; more if all their models are small, and there is room."""
+    if not demands:
+        return 0
+    on_the_host = min(hardware.cpus / SPARE_CPUS, (hardware.memory or math.inf) / SPARE_MEMORY) / hardware.gpus
+    on_the_gpu = (hardware.gpu_memory or SMALL_GPU) / (max(demand.memory for demand in demands) + GPU_WORKSPACE)
+    return max(len(demands), int(min(on_the_host, on_the_gpu, *(demand.to_fill_a_gpu for demand in demands))))
 
 
 def _shortage(

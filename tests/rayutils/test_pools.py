@@ -23,9 +23,11 @@ def test_pools_share_one_gpu():
 
 
 def test_small_models_get_several_actors_on_a_gpu_as_cores_and_memory_allow():
-    small = Demand("scorer", 4, GB, to_fill_a_gpu=4)
+    small = Demand("scorer", 4, 1.2 * GB, to_fill_a_gpu=4)
     assert sizes([small], Hardware((32,), 2, 64 * GB, 80 * GB)) == [(8, 4, 0.25)]
     assert sizes([small], Hardware((4,), 1, 64 * GB, 80 * GB)) == [(2, 4, 0.5)]
+    assert sizes([small], Hardware((16,), 1, 7 * GB, 80 * GB)) == [(2, 4, 0.5)]
+    assert sizes([small], Hardware((16,), 1)) == [(3, 4, 0.333)]  # on a cluster, whose GPUs may be small
     assert sizes([small], Hardware((16,), 1, 64 * GB, 6 * GB)) == [(1, 4, 1)]
     assert sizes([TWO[0], small], Hardware((16,), 1, 64 * GB, 80 * GB)) == [(1, 4, 0.5), (1, 4, 0.5)]
 
