@@ -131,7 +131,8 @@ class Execution:
             model.checkpoint.all_files()
 
     def pools(self) -> list[Pool]:
-        chosen = {"filler": self.resources.filler_actors, "scorer": self.resources.scorer_actors}
+        scorers = self.resources.scorer_actors
+        chosen = {"filler": self.resources.filler_actors, "scorer": scorers, "endpoint": scorers}
         demands = []
         for group, cost in zip(self.groups, self.costs, strict=True):
             memory = sum(stage.weight_bytes(self.engine.precision, bool(self.hardware.gpus)) for stage in group.stages)

@@ -117,7 +117,8 @@ class LocalScorer:
         # A probe leaves out the first position, whose huge activations would swamp the mean.
         counted = torch.tensor((bounds[:, :1].clip(1) <= columns) & (columns < bounds[:, 1:]), device=ids.device)
 
-        states, sums = {}, {}
+        states: dict[str, torch.Tensor] = {}
+        sums: dict[Need, torch.Tensor] = {}
         by_token = [need for need in needs if need.statistic != Statistic.HIDDEN]
         for name, dtype in dtypes.items():
             probes = [need for need in needs if need.statistic == Statistic.HIDDEN and need.model == name]

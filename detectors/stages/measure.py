@@ -66,6 +66,8 @@ class Score(Measure):
 
 @dataclass(frozen=True)
 class ScoreRemotely(Measure):
+    pool = "endpoint"  # apart from local models, whose many actors would all call the server
+
     url: str
     key_variable: str  # the key itself is read where the stage runs
 

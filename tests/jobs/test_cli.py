@@ -1,6 +1,7 @@
 """Exit codes, messages and configuration."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -66,6 +67,13 @@ def test_a_dry_run_reads_its_config_forecasts_and_writes_nothing(curvescan, tmp_
     assert "Estimated cost" in errors
     assert all(part in output for part in ("filler", "scorer", "for 8 rows", "timed on 8 rows"))
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("options, actors", [([], 1), (["--scorer-actors", "2"], 2)])
+def test_an_endpoint_has_a_pool_of_its_own(curvescan, server, classifier, options, actors):
+    remote = ["--endpoint", server.url, "--scorer", MODEL, "--detectors", "log_prob,classifier"]
+    _, output, _ = curvescan("scan", "in", "-o", "out", *remote, "--classifier", classifier, "--dry-run", *options)
+    assert re.search(rf"endpoint\W+{actors}\b.*\n.*scorer", output), output
 
 
 @pytest.mark.parametrize(
