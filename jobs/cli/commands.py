@@ -1,5 +1,7 @@
 """The commands. Each imports its machinery when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -231,6 +233,7 @@ def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # or a stray call after shutdown would start a Ray with open defaults
+    atexit.register(gc.freeze)  # or Python spends over a second collecting torch's modules on its way out
     try:
         app()
     except CurvescanError as error:
