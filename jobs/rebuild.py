@@ -94,7 +94,7 @@ def read_corpus(inputs: Sequence[Path]) -> pd.DataFrame:
     corpus["pair_id"] = corpus.pair_id.fillna(corpus.id)
     # Data sets that pair their machine texts with another's human ones are one source with it.
     owners = corpus.pair_id.map(corpus[corpus.label == HUMAN].groupby("pair_id").source.first())
-    corpus["source"] = owners.groupby(corpus.source.to_numpy()).transform(lambda each: each.mode()[0])
+    corpus["source"] = owners.groupby(corpus.source.to_numpy()).transform(lambda each: each.mode().get(0, each.name))
     shares = (corpus.source == WEB).map({True: HELD_OUT[WEB], False: HELD_OUT["paired"]})
     return corpus.assign(held_out=corpus.pair_id.map(_uniform) < shares).sort_values("id", ignore_index=True)
 
