@@ -4,6 +4,7 @@ python -m benchmarks.presets [--pages FILE] [--machine FILE] [--count N]
 """
 
 import argparse
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -30,14 +31,8 @@ def curvescan(**options: str) -> Scores:
     return lambda texts: scanner.score(texts)["score_ensemble"].to_pylist()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pages", type=Path, help="a Parquet file of human web pages")
-    parser.add_argument("--machine", type=Path, help="a Parquet file of machine texts")
-    parser.add_argument("--count", type=int, default=500)
-    options = parser.parse_args()
-    count = options.count
-    corpus = mostly_web(options.pages, options.machine, count)
+def table_of_rates(corpus: list[str]) -> Callable[[str, int, float], None]:
+    """Prints the heading, and gives the function that prints a row. The first row is the baseline."""
     print(f"Words a document: mean {np.mean([len(text.split()) for text in corpus]):.0f}\n")
     print("| engine | documents | documents/s | x published |\n|---|--:|--:|--:|")
     rates = []
@@ -46,6 +41,18 @@ def main() -> None:
         rates.append(documents / seconds)
         print(f"| {name} | {documents:,} | {rates[-1]:,.2f} | {rates[-1] / rates[0]:,.1f} |", flush=True)
 
+    return show
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pages", type=Path, help="a Parquet file of human web pages")
+    parser.add_argument("--machine", type=Path, help="a Parquet file of machine texts")
+    parser.add_argument("--count", type=int, default=500)
+    options = parser.parse_args()
+    count = options.count
+    corpus = mostly_web(options.pages, options.machine, count)
+    show = table_of_rates(corpus)
     for name, load, texts in [
         ("published Binoculars", published, corpus[: count // 12]),
         ("`balanced`, `Scanner`", partial(curvescan, preset="balanced"), corpus),

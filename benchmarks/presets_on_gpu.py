@@ -17,7 +17,7 @@ from threading import Barrier
 
 import numpy as np
 
-from benchmarks.presets import curvescan, published
+from benchmarks.presets import curvescan, published, table_of_rates
 from benchmarks.stand_ins import built_in_ensemble
 from benchmarks.timing import in_fresh_process, time_contender
 from benchmarks.workloads import mostly_web
@@ -59,14 +59,7 @@ def main() -> None:
     os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "RAYON_NUM_THREADS"), str(MOST_THREADS))
     corpus = mostly_web(options.pages, options.machine, options.count)
     ensemble = in_fresh_process(built_in_ensemble, options.folder, corpus, options.toy)
-    print(f"Words a document: mean {np.mean([len(text.split()) for text in corpus]):.0f}\n")
-    print("| engine | documents | documents/s | x published |\n|---|--:|--:|--:|")
-    rates = []
-
-    def show(name: str, documents: int, seconds: float) -> None:
-        rates.append(documents / seconds)
-        print(f"| {name} | {documents:,} | {rates[-1]:,.1f} | {rates[-1] / rates[0]:,.1f} |", flush=True)
-
+    show = table_of_rates(corpus)
     for name, load, texts in [
         ("published Binoculars", partial(published, ensemble), corpus[::12]),
         ("`balanced`, `Scanner`", partial(curvescan, ensemble=ensemble, tiers="cascade"), corpus),
