@@ -1,4 +1,4 @@
-"""Attention for CPUs with bfloat16, where plain batched products are about twice as fast as torch's fused kernel."""
+"""Attention for CPUs as plain batched products: in bfloat16, about twice as fast as torch's fused kernel."""
 
 from typing import Any
 
@@ -9,10 +9,12 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from detectors.engine.device import Device
+from detectors.engine.int8 import lane
 
 NAME = "curvescan_blocks"
-BLOCK = 128  # queries at a time; in a decoder, the keys after a block are skipped
-_FUTURE = torch.full((BLOCK, BLOCK), -torch.inf, dtype=torch.bfloat16).triu(1)
+# Queries at a time; in a decoder, the keys after a block are skipped. float32 serves beside int8 layers.
+BLOCKS = {torch.bfloat16: 128, torch.float32: 48}
+_FUTURES = {dtype: torch.full((size, size), -torch.inf, dtype=dtype).triu(1) for dtype, size in BLOCKS.items()}
 
 
 def in_blocks(
@@ -25,25 +27,26 @@ def in_blocks(
     if in_bfloat16 and causal and bias is None and length == 1:
         return _one_step(query * scale, key, value, attention_mask), None
     usual = (attention_mask is None and bias is None) if causal else bias is not None  # a decoder, or T5's encoder
-    if not (usual and key.shape[2] == length and in_bfloat16):
+    if not (usual and key.shape[2] == length and (in_bfloat16 or lane.is_on)):
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
+    dtype = torch.bfloat16 if in_bfloat16 else torch.float32
     groups = key.shape[1]  # of query heads that share keys
-    query = (query * scale).bfloat16().unflatten(1, (groups, -1))
-    key, value = (tensor.bfloat16().flatten(0, 1) for tensor in (key, value))
+    query = (query * scale).to(dtype).unflatten(1, (groups, -1))
+    key, value = (tensor.to(dtype).flatten(0, 1) for tensor in (key, value))
     output = value.new_empty(batch, length, heads, value.shape[-1])
-    for start in range(0, length, BLOCK):
-        size = min(BLOCK, length - start)
+    for start in range(0, length, BLOCKS[dtype]):
+        size = min(BLOCKS[dtype], length - start)
         rows, seen = slice(start, start + size), start + size if causal else length
         keys = key[:, :seen].contiguous()  # or torch would copy it transposed, which is far slower
         scores = query[..., rows, :].reshape(batch * groups, -1, dim) @ keys.mT
         by_head = scores.view(batch, heads, size, seen)
         if bias is None:
-            by_head[..., start:] += _FUTURE[:size, :size]
+            by_head[..., start:] += _FUTURES[dtype][:size, :size]
         else:
-            by_head += bias[:, :, rows].to(torch.bfloat16, memory_format=torch.contiguous_format)
+            by_head += bias[:, :, rows].to(dtype, memory_format=torch.contiguous_format)
             if attention_mask is not None:  # of padding, so the same for every query
-                by_head += torch.where(attention_mask[:, :, :1], 0, -torch.inf).bfloat16()
+                by_head += torch.where(attention_mask[:, :, :1], 0, -torch.inf).to(dtype)
         output[:, rows] = (scores.softmax(-1) @ value[:, :seen]).view(batch, heads, size, -1).transpose(1, 2)
     return output, None
 

@@ -12,7 +12,7 @@ from detectors.engine.attention import use_block_attention
 from detectors.engine.device import Device
 from detectors.engine.fusing import CompiledBlocks, fuse_norms
 from detectors.engine.head import CentredHead
-from detectors.engine.linear import swap_linears
+from detectors.engine.linear import preparing_int8, swap_linears
 from detectors.engine.loading import load_weights
 from detectors.engine.precision import PROBE, PROBE_TOKENS, tokens_to_keep_tolerance
 from detectors.engine.statistics import Predictions
@@ -29,8 +29,8 @@ class CausalLM:
     def __init__(self, spec: Model, device: Device) -> None:
         tokenizer = Tokenizer.of(spec.checkpoint)
         self.compiler: CompiledBlocks | None = None
-        self._least_tokens: dict[float | None, float] = {}  # for bfloat16, by tolerance
-        self.rounding: Tensor | None = None  # the bfloat16 errors on the probe, where there is a choice of precision
+        self._least_tokens: dict[float | None, float] = {}  # for the rough precision, by tolerance
+        self.rounding: Tensor | None = None  # its errors on the probe, where there is a choice of precision
         self.name, self.device = spec.checkpoint.name, device
         self.model: Any = load_weights(spec.checkpoint, "causal")
         self.head: CentredHead | None = None  # None where the logits are more than a linear map of the trunk's output
@@ -54,7 +54,7 @@ class CausalLM:
             return self.device.dtypes[-1]
         if tolerance not in self._least_tokens:
             self._least_tokens[tolerance] = tokens_to_keep_tolerance(self.rounding, tolerance or TOLERANCE)
-        return torch.bfloat16 if tokens >= self._least_tokens[tolerance] else torch.float32
+        return self.device.dtypes[0] if tokens >= self._least_tokens[tolerance] else torch.float32
 
     def states(self, ids: Tensor, dtype: torch.dtype) -> Tensor:
         """What `logits` takes. Rows may be padded on the right: no token looks ahead."""
@@ -85,12 +85,13 @@ class CausalLM:
         if self.model.is_backend_compatible():  # others may test for the name "sdpa" in their own code
             use_block_attention(self.model, self.device)
 
-        finest = self._log_probs(probe if len(dtypes) > 1 else sample, dtypes[-1])
+        with preparing_int8(self.model, self.device):
+            finest = self._log_probs(probe if len(dtypes) > 1 else sample, dtypes[-1])
         stock = expected[:, :-1].gather(-1, sample[:, 1:, None])[..., 0]
         if not (finest[: len(sample)] - stock).abs().mean() < (1e-3 if dtypes[-1] == torch.float32 else 0.2):
             raise ValueError("the tuned layers do not reproduce its logits")
         if len(dtypes) > 1:
-            self.rounding = self._log_probs(probe, torch.bfloat16) - finest
+            self.rounding = self._log_probs(probe, dtypes[0]) - finest
 
     def _head_is_linear(self, head: nn.Module | None, sample: Tensor, expected: Tensor) -> bool:
         capped = getattr(self.model.config.get_text_config(), "final_logit_softcapping", None)

@@ -6,13 +6,14 @@ import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from threading import Barrier, Lock
 from typing import TypeVar
 
 import torch
 
+from detectors.engine.int8 import multiplying_in_int8
 from detectors.errors import InputError
 from detectors.settings import EngineSettings
 
@@ -30,13 +31,16 @@ class Device:
     lanes: int  # batches in progress at once
 
     @classmethod
-    def choose(cls, settings: EngineSettings) -> "Device":
+    def choose(cls, settings: EngineSettings, checks_int8: bool = False) -> "Device":
+        """int8 is only for a model that `checks_int8` against float32, and only under a wide tolerance."""
         cuda = settings.device != "cpu" and torch.cuda.is_available()
         if settings.device == "cuda" and not cuda:
             raise InputError("--device cuda was asked for, but torch finds no GPU.")
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False) if cuda else cpu_has_bfloat16()
+        has_int8 = checks_int8 and settings.is_rough and not cuda and cpu_has_int8()
+        rough = (torch.bfloat16,) if has_bfloat16 else (torch.int8,) if has_int8 else ()
         dtypes = {
-            "auto": (torch.bfloat16, torch.float32) if has_bfloat16 else (torch.float32,),
+            "auto": (*rough, torch.float32),
             "float32": (torch.float32,),
             "bfloat16": (torch.bfloat16,),
         }[settings.precision]
@@ -46,8 +50,10 @@ class Device:
             return cls("cuda", dtypes, settings.batch_tokens or 16_384, lanes=2)  # one prepares while the other waits
         return cls("cpu", dtypes, settings.batch_tokens or 1024, lanes=torch.get_num_threads())
 
-    def computing_in(self, dtype: torch.dtype) -> torch.autocast:
+    def computing_in(self, dtype: torch.dtype) -> AbstractContextManager[object]:
         """A context in which this thread's matrix products use `dtype`. Residuals and norms stay in float32."""
+        if dtype == torch.int8:
+            return multiplying_in_int8()
         return torch.autocast(self.type, torch.bfloat16, enabled=dtype == torch.bfloat16, cache_enabled=False)
 
     def map(self, function: Callable[[T], R], batches: Sequence[T], repeatable: bool = False) -> list[R]:
@@ -87,6 +93,10 @@ def one_core() -> Iterator[None]:
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively. Emulation is slower than float32."""
     return torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def cpu_has_int8() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
 
 
 @functools.cache

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from detectors.engine.batching import pad, run_batched
 from detectors.engine.device import Device
-from detectors.engine.linear import swap_linears
+from detectors.engine.linear import preparing_int8, swap_linears
 from detectors.engine.loading import Kind, load_config, load_weights
-from detectors.engine.precision import PROBE
+from detectors.engine.precision import PROBE, PROBE_TOKENS
 from detectors.engine.tokens import Tokenizer
 from detectors.errors import InputError
 from detectors.hub import Checkpoint, Model
@@ -23,6 +23,7 @@ from detectors.settings import EngineSettings
 
 _MACHINE_WORDS = {"ai", "chatgpt", "fake", "generated", "gpt", "llm", "machine", "synthetic"}
 _NOT_MACHINE_WORDS = {"human", "no", "non", "not"}
+MOST_INT8_ERROR = 0.15  # of a classifier's log-odds on the probe; whole passages err about three times as much
 
 
 def machine_class(checkpoint: Checkpoint, label: str | None) -> int:
@@ -43,8 +44,9 @@ def machine_class(checkpoint: Checkpoint, label: str | None) -> int:
 class WholeTextModel(ABC):
     def __init__(self, spec: Model, kind: Kind, settings: EngineSettings, rough: bool = False) -> None:
         """Under `auto`, a `rough` model takes the fastest precision and any other float32."""
-        device = Device.choose(settings)
-        self.device = replace(device, dtypes=device.dtypes[:1] if rough else device.dtypes[-1:])
+        device = Device.choose(settings, checks_int8=rough)
+        fastest = device.dtypes if torch.int8 in device.dtypes else device.dtypes[:1]  # int8 is fitted to float32
+        self.device = replace(device, dtypes=fastest if rough else device.dtypes[-1:])
         self.tokenizer = Tokenizer.of(spec.checkpoint)
         self.room = spec.context - len(self.tokenizer.prefix) - len(self.tokenizer.suffix)
         self.model = load_weights(spec.checkpoint, kind)
@@ -84,6 +86,19 @@ class LocalClassifier(WholeTextModel):
     def __init__(self, spec: Model, label: str | None, settings: EngineSettings) -> None:
         super().__init__(spec, "classifier", settings, settings.is_rough)
         self.machine = machine_class(spec.checkpoint, label)
+        if torch.int8 in self.device.dtypes and not self._is_close_in_int8():
+            self.device = replace(self.device, dtypes=(torch.float32,))
+
+    def _is_close_in_int8(self) -> bool:
+        width = min(PROBE_TOKENS, self.room)
+        encoded = self.tokenizer.encode(PROBE)
+        probe = pad(
+            [self.tokenizer.prefix + (ids * width)[:width] + self.tokenizer.suffix for ids in encoded], self.device
+        )
+        with preparing_int8(self.model, self.device):
+            exact = self._read(*probe)
+        with self.device.computing_in(torch.int8):
+            return bool((self._read(*probe).logit() - exact.logit()).abs().max() < MOST_INT8_ERROR)
 
     def _ignores_padding(self) -> bool:
         """Decoders and XLNet may read their verdict at the last position."""

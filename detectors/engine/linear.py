@@ -1,6 +1,8 @@
 """The fastest matrix route for the device, swapped into stock models."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,6 +12,10 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from detectors.engine.device import Device
+from detectors.engine.int8 import MIXED, Coder, Int8Product, lane
+
+LEAST_INT8_WIDTH = 128  # of a layer: a narrower one gains nothing
+LEAST_INT8_SAMPLES = 64
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ def _prefers_onednn(device: Device, dtype: torch.dtype) -> bool:
 
 
 class TunedLinear(nn.Module):
-    """A linear layer and its activation, in bfloat16 inside `Device.computing_in(bfloat16)` and float32 outside."""
+    """A linear layer and its activation, in the precision of `Device.computing_in`, and in float32 outside that."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, device: Device, activation: Activation = _NONE) -> None:
         super().__init__()
@@ -62,17 +68,20 @@ class TunedLinear(nn.Module):
         self.activation = activation
         self.offset = None if bias is None else bias.detach().to(device.type, torch.float32, copy=True)
         self.routes: dict[torch.dtype, Tensor] = {}
-        stored = None
-        for dtype in sorted(device.dtypes, key=lambda dtype: -dtype.itemsize):
+        self.int8: Int8Product | None = None  # see `preparing_int8`
+        stored, dtypes = None, [dtype for dtype in device.dtypes if dtype.is_floating_point]
+        for dtype in sorted(dtypes, key=lambda dtype: -dtype.itemsize):
             if _prefers_onednn(device, dtype):
                 self.routes[dtype] = torch.ops.mkldnn._reorder_linear_weight(weight.to(dtype).contiguous(), 256)
-            elif device.type == "cpu" and len(device.dtypes) == 1:
+            elif device.type == "cpu" and len(dtypes) == 1:
                 self.routes[dtype] = weight.to(dtype)
             else:  # a checkpoint that was saved in bfloat16 serves both routes from one copy
                 stored = _narrowest(weight.to(device.type)) if stored is None else stored
                 self.routes[dtype] = stored if dtype == torch.float32 else stored.to(dtype)
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.int8 is not None and lane.is_on:
+            return self.activation.function(self.int8(x))
         dtype = torch.bfloat16 if torch.is_autocast_enabled(x.device.type) else torch.float32
         weight, activation = self.routes[dtype], self.activation
         if weight.is_mkldnn:
@@ -107,3 +116,20 @@ def swap_linears(model: nn.Module, device: Device) -> None:
         elif child is not None:
             swap_linears(child, device)
     model.to(device.type)
+
+
+@contextmanager
+def preparing_int8(model: nn.Module, device: Device) -> Iterator[None]:
+    """Gives the tuned layers their int8 products, fitted to the inputs that they see inside."""
+    samples: dict[TunedLinear, list[Tensor]] = defaultdict(list)
+    with ExitStack() as hooks:
+        for layer in model.modules() if torch.int8 in device.dtypes else ():
+            if isinstance(layer, TunedLinear):
+                hooks.enter_context(layer.register_forward_pre_hook(lambda own, inputs: samples[own].append(inputs[0])))
+        yield
+    coders: dict[int, Coder] = {}
+    for layer, seen in samples.items():
+        weight, tokens = layer.routes[torch.float32].to_dense(), sum(each[..., 0].numel() for each in seen)
+        if min(weight.shape) >= LEAST_INT8_WIDTH and not weight.shape[1] % MIXED and tokens >= LEAST_INT8_SAMPLES:
+            coder = coders[id(seen[0])] = coders.get(id(seen[0])) or Coder(seen)
+            layer.int8 = Int8Product(weight, layer.offset, coder)

@@ -54,7 +54,7 @@ class LocalScorer:
     """Models that share a vocabulary, so that statistics across them need no logits to leave the process."""
 
     def __init__(self, models: Sequence[Model], settings: EngineSettings) -> None:
-        self.device, self.tolerance = Device.choose(settings), settings.tolerance
+        self.device, self.tolerance = Device.choose(settings, checks_int8=True), settings.tolerance
         self.tokenizer = shared_tokenizer([model.checkpoint for model in models])
         self.models = {model.checkpoint.name: resident(CausalLM, model, self.device) for model in models}
         self.context = min(model.context for model in models)

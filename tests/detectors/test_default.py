@@ -8,11 +8,9 @@ import pytest
 
 from detectors import Scanner
 from detectors.calibration import Calibration
-from detectors.engine.device import Device
 from detectors.ensemble.cascade import BUILT_IN
 from detectors.ensemble.fitted import FittedEnsemble
 from detectors.hub import Checkpoint
-from detectors.settings import Settings
 from detectors.stages import split
 from detectors.stages.base import TEXT
 from detectors.stages.mend import Mend
@@ -75,9 +73,8 @@ def test_the_default_spares_human_prose_in_any_precision():
     texts = [*list(dict.fromkeys(each for each in paragraphs if len(each.split()) > 70))[:12], CHAT]
     exact = Scanner(tiers="all", precision="float32").score(texts)
     assert exact["verdict"].to_pylist() == ["human"] * 12 + ["machine"]
-    if len(Device.choose(Settings()).dtypes) > 1:  # otherwise `auto` is float32 too
-        fast = Scanner(tiers="all").score(texts)
-        np.testing.assert_allclose(fast["score_ensemble"], exact["score_ensemble"], atol=0.4)
+    fast = Scanner(tiers="all").score(texts)
+    np.testing.assert_allclose(fast["score_ensemble"], exact["score_ensemble"], atol=0.4)
 
 
 def test_typos_are_mended_but_not_names_or_repeated_terms(scorer):

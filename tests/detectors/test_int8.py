@@ -1,0 +1,62 @@
+"""The route of processors without bfloat16, against float32."""
+
+import numpy as np
+import pytest
+import torch
+
+from detectors import Scanner
+from detectors.engine import device, encoders, int8, linear
+from tests.support import models
+from tests.support.models import TEXTS
+
+pytestmark = pytest.mark.skipif(not device.cpu_has_int8(), reason="needs an x86 processor")
+ROUGH = {"tolerance": 0.04, "device": "cpu"}
+
+
+@pytest.fixture(autouse=True)
+def small_layers_without_bfloat16(monkeypatch):
+    monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr(linear, "LEAST_INT8_WIDTH", 16)
+    monkeypatch.setattr(int8, "MOST_OUTPUTS", 256)
+
+
+def scores(detector, texts, **options):
+    return Scanner(detectors=detector, **options).score(texts)[f"score_{detector}"].to_numpy()
+
+
+def test_the_largest_bytes_and_weights_overflow_nothing():
+    rows = torch.tensor([[1.0, 1], [-1, -1], [1, -1], [1, 0], [0, 0]]).repeat(8, 32)
+    inputs = torch.tensor([[255, 255], [1, 1], [255, 1]], dtype=torch.uint8).repeat(8, 32)
+    torch.testing.assert_close(int8.RoundedRows(rows)(inputs), (inputs - 128.0) @ rows.T, rtol=0.01, atol=0.01)
+
+
+def test_huge_channels_and_a_huge_first_token_do_not_drown_the_rest():
+    random = torch.Generator().manual_seed(0)
+    inputs, weight, bias = (torch.randn(*shape, generator=random) for shape in ((16, 24, 256), (600, 256), (600,)))
+    inputs[..., 3] = 20 * inputs[..., 3] + 300
+    inputs[:, 0, 7] += 5000
+    weight[:, 3] /= 20
+    product = int8.Int8Product(weight, bias, int8.Coder([inputs[:8]]))
+    errors = product(inputs[8:]) - (inputs[8:] @ weight.T + bias)
+    assert errors.std((0, 2)).max() < 0.02 * 256**0.5
+    assert torch.equal(product(inputs[8:9]), product(inputs[8:])[:1]), "a text depends on its batch"
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "opt", "falcon", "llama", "mistral", "gemma2", "bloom"])
+def test_a_scorer_keeps_a_wide_tolerance(tmp_path, architecture):
+    folder = models.causal(tmp_path, architecture)
+    exact = scores("log_prob", TEXTS, scorer=folder, precision="float32")
+    assert 1e-4 < np.abs(scores("log_prob", TEXTS, scorer=folder, **ROUGH) - exact).max() < 0.04
+
+
+def test_a_narrow_tolerance_and_a_text_too_short_for_it_get_float32(other_scorer):
+    for texts, options in ((TEXTS, {"device": "cpu"}), (["The the"], ROUGH)):
+        exact = scores("log_prob", texts, scorer=other_scorer, precision="float32")
+        assert scores("log_prob", texts, scorer=other_scorer, **options) == pytest.approx(exact, abs=1e-5)
+
+
+def test_a_classifier_takes_it_only_if_it_is_close(classifier, monkeypatch):
+    exact = scores("classifier", TEXTS, classifier=classifier, precision="float32")
+    assert 1e-5 < np.abs(scores("classifier", TEXTS, classifier=classifier, **ROUGH) - exact).max() < 0.02
+    monkeypatch.setattr(encoders, "MOST_INT8_ERROR", 1e-6)
+    assert scores("classifier", TEXTS, classifier=classifier, **ROUGH) == pytest.approx(exact, abs=1e-6)
