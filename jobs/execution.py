@@ -31,7 +31,7 @@ SCREEN, SCREEN_FLOPS_A_TOKEN = "screen", 3e5  # the one pool of a job without mo
 FILLS_A_GPU = 3e9  # FLOPs a token of a model with which one actor does; GPT-2 XL has about as many
 MOST_TO_FILL_A_GPU = 4
 
-UNIT_SECONDS = (10, 120)  # of one core or GPU
+UNIT_SECONDS = (40, 120)  # of one core or GPU; in shorter ones, the dear tiers of a cascade get no full batch
 UNITS_A_JOB = (8, 64)  # at least, and aimed for
 LARGEST_UNIT_BYTES = 4e6
 GROWTH = 1.25  # of a cluster, from which it pays to start the pools again

@@ -91,10 +91,8 @@ class LocalClassifier(WholeTextModel):
 
     def _is_close_in_int8(self) -> bool:
         width = min(PROBE_TOKENS, self.room)
-        encoded = self.tokenizer.encode(PROBE)
-        probe = pad(
-            [self.tokenizer.prefix + (ids * width)[:width] + self.tokenizer.suffix for ids in encoded], self.device
-        )
+        texts = [(ids * width)[:width] for ids in self.tokenizer.encode(PROBE)]
+        probe = pad([self.tokenizer.prefix + ids + self.tokenizer.suffix for ids in texts], self.device)
         with preparing_int8(self.model, self.device):
             exact = self._read(*probe)
         with self.device.computing_in(torch.int8):

@@ -1,7 +1,7 @@
 """Matrix products in 8-bit integers, which an x86 processor without bfloat16 does twice as fast as in float32.
 
-Rounded as they are, a transformer's activations are ruined by a few huge channels. So a layer's input is centred, evened
-out and mixed by a Hadamard matrix first, and its weights undo all that. Each token has its own scale.
+Plain rounding is ruined by a transformer's few huge channels. So a layer's input is first centred, evened out and
+mixed by a Hadamard matrix, and its weights undo all that. Each token has its own scale.
 """
 
 import threading
@@ -23,8 +23,8 @@ _HADAMARD = torch.tensor(scipy.linalg.hadamard(MIXED), dtype=torch.float32) / MI
 class Coded:
     source: Tensor
     coder: "Coder"
-    bytes: Tensor  # (token, channel)
-    steps: Tensor  # (token, 1): what one unit of them is worth
+    bytes: Tensor
+    steps: Tensor  # for each token, what one unit of its bytes is worth
 
 
 class _Lane(threading.local):
@@ -45,47 +45,58 @@ def multiplying_in_int8() -> Iterator[None]:
         lane.is_on, lane.last = False, None
 
 
+class Shift:
+    """A vector to add. A text's first token is so unlike the rest that it has its own."""
+
+    def __init__(self, vectors: Tensor) -> None:
+        """The usual one; then that of first tokens, if they can be told."""
+        self.usual, self.first = vectors[0], vectors[1] - vectors[0] if len(vectors) > 1 else None
+
+    def plus_product(self, x: Tensor, scales: Tensor, out: Tensor | None = None) -> Tensor:
+        result = torch.addcmul(self.usual, x, scales, out=out)
+        if self.first is not None:
+            result.select(1, 0).add_(self.first)
+        return result
+
+
 class Coder:
-    """Turns inputs like the samples into bytes. A text's first token is unlike the rest, and has a centre of its own."""
+    """Turns inputs like the samples into bytes."""
 
     def __init__(self, samples: Sequence[Tensor]) -> None:
         """The samples are (text, position, channel), or (token, channel)."""
-        self.by_text = samples[0].dim() == 3
-        later = torch.cat([each[:, 1:].flatten(0, 1) if self.by_text else each for each in samples])
-        first = torch.cat([each[:, 0] for each in samples]) if self.by_text else later
-        self.centres, variance = torch.stack([first.mean(0), later.mean(0)]), later.var(0)
+        inputs = torch.cat(list(samples))
+        kinds = (inputs[:, 1:].flatten(0, 1), inputs[:, 0]) if inputs.dim() == 3 else (inputs,)
+        self.centres = torch.stack([tokens.mean(0) for tokens in kinds])
+        variance = (kinds[0] - self.centres[0]).square_().mean(0)
         # Half of the unevenness moves to the weights. A channel that the samples leave quiet may not stay so.
         self.gains = (variance + 0.1 * variance.median() + 1e-3 * variance.mean() + 1e-12) ** -0.25
-        self.shifts, self.zeros = -self.centres * self.gains, torch.full_like(self.gains, ZERO + 0.5)
+        self.shift, self.zeros = Shift(-self.centres * self.gains), torch.full_like(self.gains, ZERO + 0.5)
 
     def __call__(self, x: Tensor) -> Coded:
         if lane.last is None or lane.last.source is not x or lane.last.coder is not self:
-            mixed = _mix(self.scale_and_shift(x, self.gains, self.shifts)).flatten(0, -2)
-            steps = mixed.abs().amax(1, keepdim=True).div_(LARGEST).clamp_(min=1e-20)
+            mixed = _mix(self.shift.plus_product(x, self.gains))
+            steps = mixed.abs().amax(-1, keepdim=True).div_(LARGEST).clamp_(min=1e-20)
             torch.addcmul(self.zeros, mixed, steps.reciprocal(), out=mixed)
             lane.last = Coded(x, self, mixed.short().byte(), steps)  # far faster than one cast
         return lane.last
 
-    def scale_and_shift(self, x: Tensor, scales: Tensor, shifts: Tensor, out: Tensor | None = None) -> Tensor:
-        """`shifts` has a row for the first token, and one for the others."""
-        result = torch.addcmul(shifts[1], x, scales, out=out)
-        if self.by_text:
-            result[:, 0] += shifts[0] - shifts[1]
-        return result
-
 
 class Int8Product:
     def __init__(self, weight: Tensor, bias: Tensor | None, coder: Coder) -> None:
-        self.coder, self.shifts = coder, coder.centres @ weight.T + (0 if bias is None else bias)
-        self.slices = [RoundedRows(_mix(rows / coder.gains)) for rows in weight.split(MOST_OUTPUTS)]
+        self.coder, self.outputs = coder, len(weight)
+        shifts = torch.nn.functional.linear(coder.centres, weight, bias).split(MOST_OUTPUTS, 1)
+        self.parts = [
+            (RoundedRows(_mix(rows / coder.gains)), Shift(shift))
+            for rows, shift in zip(weight.split(MOST_OUTPUTS), shifts, strict=True)
+        ]
 
     def __call__(self, x: Tensor) -> Tensor:
-        coded, shape = self.coder(x), x.shape[:-1]
-        output, steps = x.new_empty(*shape, self.shifts.shape[1]), coded.steps.view(*shape, 1)
-        parts = zip(self.slices, self.shifts.split(MOST_OUTPUTS, 1), output.split(MOST_OUTPUTS, -1), strict=True)
-        for multiply, shifts, part in parts:
-            self.coder.scale_and_shift(multiply(coded.bytes).view(*shape, -1), steps, shifts, out=part)
-        return output
+        coded, whole = self.coder(x), x.new_empty(*x.shape[:-1], self.outputs) if len(self.parts) > 1 else None
+        for place, (multiply, shift) in enumerate(self.parts):
+            product = multiply(coded.bytes)
+            out = product if whole is None else whole.narrow(-1, place * MOST_OUTPUTS, product.shape[-1])
+            shift.plus_product(product, coded.steps, out)
+        return out if whole is None else whole
 
 
 class RoundedRows:
