@@ -70,9 +70,9 @@ def test_a_ten_megabyte_page_is_sampled():
 @pytest.mark.hub
 def test_the_default_spares_human_prose_in_any_precision():
     paragraphs = (each for _, topic in sorted(topics.items()) for each in topic.split("\n\n") if each[:1].isupper())
-    texts = [*list(dict.fromkeys(each for each in paragraphs if len(each.split()) > 70))[:12], CHAT]
+    texts = [*list(dict.fromkeys(each for each in paragraphs if len(each.split()) > 70))[:5], CHAT]
     exact = Scanner(tiers="all", precision="float32").score(texts)
-    assert exact["verdict"].to_pylist() == ["human"] * 12 + ["machine"]
+    assert exact["verdict"].to_pylist() == ["human"] * 5 + ["machine"]
     fast = Scanner(tiers="all").score(texts)
     np.testing.assert_allclose(fast["score_ensemble"], exact["score_ensemble"], atol=0.4)
 

@@ -1,9 +1,14 @@
 import sys
+import time
+from functools import reduce
 
 import pytest
+from ray import cloudpickle
 
 from jobs import calibrate, fit
 from jobs.cli import main
+from rayutils import pipeline
+from rayutils.parcels import Parcel
 from rayutils.session import session
 from tests.support.corpora import labelled, mixture, write
 from tests.support.server import KEY
@@ -16,6 +21,19 @@ def shared_ray():
         patch.setenv("CURVESCAN_API_KEY", KEY)  # a cluster's nodes hold the key themselves
         with session(None, cpus=2, gpus=0):
             yield
+
+
+@pytest.fixture
+def without_actors(shared_ray, monkeypatch):
+    """The pools' stages run in this process. For tests of what lies above Ray, since each actor takes 5 s to start."""
+
+    def stream(sources, steps, *watchers):
+        transforms = [cloudpickle.loads(cloudpickle.dumps(load))() for _, load in steps]
+        for index, load in enumerate(load for source in sources for load in source.read()):
+            table = load.table and reduce(lambda table, transform: transform(table), transforms, load.table)
+            yield Parcel(index, table, load.errors, seconds=[0.1] * len(steps), began=time.time())
+
+    monkeypatch.setattr(pipeline, "stream", stream)
 
 
 @pytest.fixture(scope="module")

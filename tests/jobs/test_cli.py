@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from rayutils.session import session
 from tests.support import models
 from tests.support.corpora import labelled, run, scores, write
 from tests.support.models import TEXTS
@@ -109,9 +110,11 @@ def test_an_unreadable_file_gives_code_1_and_nothing_leaks_or_takes_over_the_ter
 
 
 @pytest.mark.hub
-def test_the_demo_tells_gpt2_from_pythons_documentation(tmp_path):
-    result = run("demo", "--output", tmp_path, "--pairs", "2")
-    assert result.returncode == 0, result.stderr
+def test_the_demo_tells_gpt2_from_pythons_documentation(curvescan, tmp_path, monkeypatch):
+    monkeypatch.setattr("jobs.demo.PERTURBATIONS", 2)
+    with session(None, cpus=2, gpus=0):  # one Ray for both its jobs
+        code, _, errors = curvescan("demo", output=tmp_path, pairs=2)
+    assert code == 0, errors
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["status"] == {"ok": 4}
     assert list(summary["throughput"]["pool_busy_seconds"]) == ["filler", "scorer"]

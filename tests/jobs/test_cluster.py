@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -11,10 +12,22 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from tests.support import cluster as clusters
-from tests.support.corpora import COMMAND, mixture, run, scores, write
+from tests.support.corpora import mixture, run, scores, write
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]
+# The command, with actors that dawdle while a file exists.
+DAWDLING = """
+import os, sys, time
+from jobs import cli, execution
+
+def load_all(stages, load=execution.load_all, sign=sys.argv.pop()):
+    transform = load(stages)
+    return lambda table: time.sleep(3 * os.path.exists(sign)) or transform(table)
+
+execution.load_all = load_all
+cli.main()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,10 +63,11 @@ def test_a_job_is_submitted_with_its_config_and_gives_its_own_exit_code(cluster,
 
 
 def test_pools_grow_onto_a_new_node_and_outlive_it(cluster, tmp_path):
-    rows, out = 1100, tmp_path / "out"
+    rows, out, slowly = 150, tmp_path / "out", tmp_path / "slowly"
+    slowly.touch()
     write(tmp_path / "a.parquet", mixture(rows, 0, seed=0))
     options = ["--preset", "screen", "--unit-rows", "1", "--address", cluster.address]
-    command = [*COMMAND, "scan", tmp_path / "a.parquet", "-o", out, *options]
+    command = [sys.executable, "-c", DAWDLING, "scan", tmp_path / "a.parquet", "-o", out, *options, slowly]
     driver = psutil.Popen(command, env=cluster.environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     try:
         until(lambda: list(out.glob("scores/part-*-*")))
@@ -62,6 +76,7 @@ def test_pools_grow_onto_a_new_node_and_outlive_it(cluster, tmp_path):
         for actor in cluster.actors():  # each has loaded, and is handed work
             until(lambda: "submit" in " ".join(actor.cmdline()), seconds=60)  # noqa: B023
         cluster.kill_node(node)
+        slowly.unlink()
         _, errors = driver.communicate(timeout=200)
     finally:
         driver.poll() is None and driver.kill()

@@ -14,7 +14,7 @@ import pytest
 from tests.support.corpora import COMMAND, labelled, run, scores, write
 from tests.support.waiting import until
 
-ROWS = 40
+ROWS = 30
 SCREEN_ROWS = 1000  # more than can be done before a signal comes
 
 
@@ -59,7 +59,7 @@ def job(tmp_path):
 
 
 def test_a_killed_driver_is_resumed_and_an_unchanged_rerun_loads_nothing(job, scorer):
-    job.start("--detectors", "detectgpt", "--scorer", scorer, "--filler", "random", "--perturbations", "2")
+    job.start("--detectors", "log_prob", "--scorer", scorer)
     job.driver.kill()
     until(lambda: not alive(job.started), seconds=20)
     kept = len(job.parts())

@@ -55,6 +55,7 @@ def test_generate_pairs_each_human_text_with_a_continuation(tmp_path, scorer):
         assert len(WORD.findall(human)) == len(WORD.findall(machine))
 
 
+@pytest.mark.usefixtures("without_actors")
 def test_generate_from_questions_does_not_depend_on_the_batch(tmp_path, scorer):
     source = write(
         tmp_path / "in.parquet", {"text": TEXTS[:3], "question": ["Why?", "And what came of it in the end?", None]}
@@ -67,6 +68,7 @@ def test_generate_from_questions_does_not_depend_on_the_batch(tmp_path, scorer):
     assert not one[1].startswith("Why?")
 
 
+@pytest.mark.usefixtures("without_actors")
 def test_a_chat_model_answers_in_its_template_and_may_end(tmp_path, scorer):
     questions = ["Why?", "And <|endoftext|> then?"]
     source = write(tmp_path / "in.parquet", {"text": TEXTS[:2], "question": questions})
@@ -114,12 +116,11 @@ def test_the_decodings_are_valid_and_differ():
 
 @pytest.fixture
 def two_variants(monkeypatch):
-    """Each further one would only start more actors."""
     monkeypatch.setattr(designs, "DECODINGS", dict(list(designs.DECODINGS.items())[:2]))
     monkeypatch.setattr(designs, "REVISIONS", designs.REVISIONS[::3])
 
 
-@pytest.mark.usefixtures("two_variants")
+@pytest.mark.usefixtures("two_variants", "without_actors")
 @pytest.mark.parametrize(
     "name, column, values",
     [
@@ -148,6 +149,7 @@ def test_each_experiment_gives_a_table_and_a_plot(lab, scorer, other_scorer, cla
     assert (lab["output"] / f"{name}.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.usefixtures("without_actors")
 def test_fewer_rewrites_come_from_the_store_and_equal_a_fresh_scan(tmp_path, lab, scorer, filler):
     lab = lab | {"output": tmp_path}
     experiment(name="main", **lab)

@@ -27,6 +27,7 @@ def corpus(pairs, seed):
     return dict(zip(("text", "label", "pair_id"), map(list, zip(*rows, strict=True)), strict=True))
 
 
+@pytest.mark.usefixtures("without_actors")
 def test_a_stack_is_fitted_refitted_from_its_cache_and_applied(tmp_path, scorer):
     training = corpus(50, seed=0)
     training["text"][0], training["label"][1] = None, None

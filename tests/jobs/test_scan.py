@@ -97,6 +97,7 @@ def test_files_as_users_have_them(tmp_path, scorer):
     assert len({round(score, 2) for score in table["score_log_prob"] if score}) == 1
 
 
+@pytest.mark.usefixtures("without_actors")
 def test_a_used_folder(tmp_path, scorer, other_scorer):
     corpus, out, model = tmp_path / "in", tmp_path / "out", shutil.copytree(scorer, tmp_path / "model")
     first, second = write(corpus / "a.parquet", labelled(6)), write(corpus / "b.parquet", labelled(4, 6))

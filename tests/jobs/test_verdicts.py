@@ -157,7 +157,7 @@ def test_nights_of_an_audit(curvescan, judged, tmp_path):
     assert len(json.loads((tmp_path / "out/history.json").read_text())["runs"]) == 4
 
 
-def test_a_plain_detector_is_calibrated_on_human_text_after_its_scan(curvescan, shared_ray, tmp_path, scorer):
+def test_a_plain_detector_is_calibrated_on_human_text_after_its_scan(curvescan, without_actors, tmp_path, scorer):
     humans, options = (
         write(tmp_path / "humans.parquet", mixture(320, 0, seed=0, words=55)),
         {"detectors": "log_prob", "scorer": scorer},
