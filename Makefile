@@ -27,7 +27,8 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=26'
 	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	@# On every core, where pip uses one. Some packages ship files that do not compile, and many their tests.
-	$(BIN)/python -W ignore -m compileall -qq -j 0 -x /tests/ .venv/lib || true
+	@# On every core, where pip uses one. Some packages ship files that do not compile; tests and tools can do without.
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/(tests|moto|mypyc?|pip|playwright)/' .venv/lib || true
 	touch $@
