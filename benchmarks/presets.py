@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.contenders import Scores
 from benchmarks.published import PublishedBinoculars
 from benchmarks.timing import in_fresh_process, time_contender, time_scan
-from benchmarks.workloads import mostly_web, texts_of
+from benchmarks.workloads import mostly_web, of_all_lengths, texts_of
 from detectors.ensemble.cascade import BUILT_IN
 from detectors.ensemble.fitted import FittedEnsemble
 
@@ -50,14 +50,13 @@ def main() -> None:
     parser.add_argument("--machine", type=Path, help="a Parquet file of machine texts")
     parser.add_argument("--count", type=int, default=500)
     options = parser.parse_args()
-    count = options.count
-    corpus = mostly_web(options.pages, options.machine, count)
+    corpus = mostly_web(options.pages, options.machine, options.count)
     show = table_of_rates(corpus)
     for name, load, texts in [
-        ("published Binoculars", published, corpus[: count // 12]),
+        ("published Binoculars", published, of_all_lengths(corpus, 12)),
         ("`balanced`, `Scanner`", partial(curvescan, preset="balanced"), corpus),
-        ("`--tiers all`, `Scanner`", partial(curvescan, tiers="all"), corpus[: count // 12]),
-        ("`full`, `Scanner`", partial(curvescan, preset="full"), corpus[: count // 100]),
+        ("`--tiers all`, `Scanner`", partial(curvescan, tiers="all"), of_all_lengths(corpus, 20)),
+        ("`full`, `Scanner`", partial(curvescan, preset="full"), of_all_lengths(corpus, 100)),
         ("`screen`, `Scanner`, on one core", partial(curvescan, preset="screen"), corpus * 10),
     ]:
         (timed,) = in_fresh_process(time_contender, load, texts_of("paragraphs", None, 2), [texts])

@@ -25,3 +25,8 @@ def mostly_web(pages: Path | None, machine: Path | None, count: int) -> list[str
     """Human pages and a tenth of machine texts, shuffled."""
     corpus = texts_of("pages", pages, count * 9 // 10) + texts_of("paragraphs", machine, count // 10)
     return [corpus[index] for index in np.random.default_rng(0).permutation(len(corpus))]
+
+
+def of_all_lengths(corpus: list[str], one_in: int) -> list[str]:
+    """A sample for an engine that is too slow for the corpus. A small random one may be far shorter or longer."""
+    return sorted(corpus, key=len)[one_in // 2 :: one_in]
