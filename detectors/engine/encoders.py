@@ -23,7 +23,7 @@ from detectors.settings import EngineSettings
 
 _MACHINE_WORDS = {"ai", "chatgpt", "fake", "generated", "gpt", "llm", "machine", "synthetic"}
 _NOT_MACHINE_WORDS = {"human", "no", "non", "not"}
-MOST_INT8_ERROR = 0.15  # of a classifier's log-odds on the probe; whole passages err about three times as much
+MOST_INT8_ERROR = 0.15  # of a classifier's log-odds on the probe; whole passages err several times as much
 
 
 def machine_class(checkpoint: Checkpoint, label: str | None) -> int:

@@ -63,9 +63,10 @@ class Coder:
     """Turns inputs like the samples into bytes."""
 
     def __init__(self, samples: Sequence[Tensor]) -> None:
-        """The samples are (text, position, channel), or (token, channel)."""
-        inputs = torch.cat(list(samples))
-        kinds = (inputs[:, 1:].flatten(0, 1), inputs[:, 0]) if inputs.dim() == 3 else (inputs,)
+        """Samples with three axes are taken to be (text, position, channel)."""
+        by_text = all(each.dim() == 3 and each.shape[1] > 1 for each in samples)
+        parts = ([each[:, 1:] for each in samples], [each[:, 0] for each in samples]) if by_text else (samples,)
+        kinds = [torch.cat([each.flatten(0, -2) for each in part]) for part in parts]
         self.centres = torch.stack([tokens.mean(0) for tokens in kinds])
         variance = (kinds[0] - self.centres[0]).square_().mean(0)
         # Half of the unevenness moves to the weights. A channel that the samples leave quiet may not stay so.

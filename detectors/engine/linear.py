@@ -127,9 +127,10 @@ def preparing_int8(model: nn.Module, device: Device) -> Iterator[None]:
             if isinstance(layer, TunedLinear):
                 hooks.enter_context(layer.register_forward_pre_hook(lambda own, inputs: samples[own].append(inputs[0])))
         yield
-    coders: dict[int, Coder] = {}
+    coders: dict[tuple[int, ...], Coder] = {}  # layers with the same inputs share one
     for layer, seen in samples.items():
         weight, tokens = layer.routes[torch.float32].to_dense(), sum(each[..., 0].numel() for each in seen)
         if min(weight.shape) >= LEAST_INT8_WIDTH and not weight.shape[1] % MIXED and tokens >= LEAST_INT8_SAMPLES:
-            coder = coders[id(seen[0])] = coders.get(id(seen[0])) or Coder(seen)
-            layer.int8 = Int8Product(weight, layer.offset, coder)
+            if (inputs := tuple(map(id, seen))) not in coders:
+                coders[inputs] = Coder(seen)
+            layer.int8 = Int8Product(weight, layer.offset, coders[inputs])

@@ -11,6 +11,8 @@ from tests.support.models import TEXTS
 
 pytestmark = pytest.mark.skipif(not device.cpu_has_int8(), reason="needs an x86 processor")
 ROUGH = {"tolerance": 0.04, "device": "cpu"}
+# As in DeBERTa v3, whose layers also read its table of positions.
+RELATIVE = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32}
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +41,8 @@ def test_huge_channels_and_a_huge_first_token_do_not_drown_the_rest():
     product = int8.Int8Product(weight, bias, int8.Coder([inputs[:8]]))
     errors = product(inputs[8:]) - (inputs[8:] @ weight.T + bias)
     assert errors.std((0, 2)).max() < 0.02 * 256**0.5
-    assert torch.equal(product(inputs[8:9]), product(inputs[8:])[:1]), "a text depends on its batch"
+    beside_others = torch.cat([inputs[8:9], 100 * inputs[9:]])
+    assert torch.equal(product(beside_others)[0], product(inputs[8:])[0]), "a text depends on its batch"
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "opt", "falcon", "llama", "mistral", "gemma2", "bloom"])
@@ -49,13 +52,21 @@ def test_a_scorer_keeps_a_wide_tolerance(tmp_path, architecture):
     assert 1e-4 < np.abs(scores("log_prob", TEXTS, scorer=folder, **ROUGH) - exact).max() < 0.04
 
 
+def test_it_is_made_from_weights_that_are_packed_for_avx512(scorer, monkeypatch):
+    monkeypatch.setattr(linear, "_prefers_onednn", lambda device, dtype: device.type == "cpu")
+    exact = scores("log_prob", TEXTS, scorer=scorer, precision="float32")
+    assert 1e-4 < np.abs(scores("log_prob", TEXTS, scorer=scorer, **ROUGH) - exact).max() < 0.04
+
+
 def test_a_narrow_tolerance_and_a_text_too_short_for_it_get_float32(other_scorer):
     for texts, options in ((TEXTS, {"device": "cpu"}), (["The the"], ROUGH)):
         exact = scores("log_prob", texts, scorer=other_scorer, precision="float32")
         assert scores("log_prob", texts, scorer=other_scorer, **options) == pytest.approx(exact, abs=1e-5)
 
 
-def test_a_classifier_takes_it_only_if_it_is_close(classifier, monkeypatch):
+@pytest.mark.parametrize("architecture, options", [("roberta", {}), ("gpt2", {}), ("deberta-v2", RELATIVE)])
+def test_a_classifier_takes_it_only_if_it_is_close(tmp_path, monkeypatch, architecture, options):
+    classifier = models.classifier(tmp_path, architecture=architecture, **options)
     exact = scores("classifier", TEXTS, classifier=classifier, precision="float32")
     assert 1e-5 < np.abs(scores("classifier", TEXTS, classifier=classifier, **ROUGH) - exact).max() < 0.02
     monkeypatch.setattr(encoders, "MOST_INT8_ERROR", 1e-6)

@@ -79,11 +79,10 @@ def filler(folder, architecture="t5", **options):
     return _save(folder, transformers.AutoModelForSeq2SeqLM, config, tokenizer, seed=0)
 
 
-def classifier(folder, labels=("Fake", "Real"), architecture="roberta"):
+def classifier(folder, labels=("Fake", "Real"), architecture="roberta", **options):
     tokenizer = byte_tokenizer(start_token=True)
-    config = transformers.AutoConfig.for_model(
-        architecture, vocab_size=len(tokenizer), intermediate_size=64, id2label=dict(enumerate(labels)), **_COMMON
-    )
+    options |= _COMMON | {"intermediate_size": 64, "id2label": dict(enumerate(labels))}
+    config = transformers.AutoConfig.for_model(architecture, vocab_size=len(tokenizer), **options)
     return _save(folder, transformers.AutoModelForSequenceClassification, config, tokenizer, seed=0, spread=0.2)
 
 
