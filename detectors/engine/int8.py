@@ -76,7 +76,8 @@ class Coder:
     def __call__(self, x: Tensor) -> Coded:
         if lane.last is None or lane.last.source is not x or lane.last.coder is not self:
             mixed = _mix(self.shift.plus_product(x, self.gains))
-            steps = mixed.abs().amax(-1, keepdim=True).div_(LARGEST).clamp_(min=1e-20)
+            largest = torch.maximum(mixed.amax(-1, keepdim=True), -mixed.amin(-1, keepdim=True))  # `abs` would copy
+            steps = largest.div_(LARGEST).clamp_(min=1e-20)
             torch.addcmul(self.zeros, mixed, steps.reciprocal(), out=mixed)
             lane.last = Coded(x, self, mixed.short().byte(), steps)  # far faster than one cast
         return lane.last
