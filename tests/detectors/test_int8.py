@@ -10,7 +10,7 @@ from tests.support import models
 from tests.support.models import TEXTS
 
 pytestmark = pytest.mark.skipif(not device.cpu_has_int8(), reason="needs an x86 processor")
-ROUGH = {"tolerance": 0.04, "device": "cpu"}
+ROUGH = {"tolerance": 0.04}
 # As in DeBERTa v3, whose layers also read its table of positions.
 RELATIVE = {"relative_attention": True, "share_att_key": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32}
 
@@ -23,7 +23,7 @@ def small_layers_without_bfloat16(monkeypatch):
 
 
 def scores(detector, texts, **options):
-    return Scanner(detectors=detector, **options).score(texts)[f"score_{detector}"].to_numpy()
+    return Scanner(detectors=detector, device="cpu", **options).score(texts)[f"score_{detector}"].to_numpy()
 
 
 def test_the_largest_bytes_and_weights_overflow_nothing():
@@ -59,7 +59,7 @@ def test_it_is_made_from_weights_that_are_packed_for_avx512(scorer, monkeypatch)
 
 
 def test_a_narrow_tolerance_and_a_text_too_short_for_it_get_float32(other_scorer):
-    for texts, options in ((TEXTS, {"device": "cpu"}), (["The the"], ROUGH)):
+    for texts, options in ((TEXTS, {}), (["The the"], ROUGH)):
         exact = scores("log_prob", texts, scorer=other_scorer, precision="float32")
         assert scores("log_prob", texts, scorer=other_scorer, **options) == pytest.approx(exact, abs=1e-5)
 
