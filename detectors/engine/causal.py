@@ -12,6 +12,7 @@ from detectors.engine.attention import use_block_attention
 from detectors.engine.device import Device
 from detectors.engine.fusing import CompiledBlocks, fuse_norms
 from detectors.engine.head import CentredHead
+from detectors.engine.int8_blocks import fuse_int8_blocks
 from detectors.engine.linear import preparing_int8, swap_linears
 from detectors.engine.loading import load_weights
 from detectors.engine.precision import PROBE, PROBE_TOKENS, tokens_to_keep_tolerance
@@ -90,6 +91,7 @@ class CausalLM:
         stock = expected[:, :-1].gather(-1, sample[:, 1:, None])[..., 0]
         if not (finest[: len(sample)] - stock).abs().mean() < (1e-3 if dtypes[-1] == torch.float32 else 0.2):
             raise ValueError("the tuned layers do not reproduce its logits")
+        fuse_int8_blocks(self.model)
         if len(dtypes) > 1:
             self.rounding = self._log_probs(probe, dtypes[0]) - finest
 

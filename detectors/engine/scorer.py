@@ -1,8 +1,9 @@
 """Token statistics of texts, from one forward pass a model."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from detectors.engine.causal import CausalLM
 from detectors.engine.device import Device
 from detectors.engine.precision import independent_tokens
 from detectors.engine.resident import resident
-from detectors.engine.statistics import fastest_predictions
+from detectors.engine.statistics import Predictions
+from detectors.engine.statistics_cpu import CpuPredictions
 from detectors.engine.tokens import shared_tokenizer
 from detectors.hub import Model
 from detectors.needs import COUNTS, OF_THE_VOCABULARY, Ids, Need, Statistic
@@ -48,6 +50,21 @@ def runs_of(text: int, ids: Ids, context: int) -> Iterator[Run]:
         start = max(0, stop - context)
         yield Run(text, ids[start:stop], done - start, stop == len(ids))
         done = stop
+
+
+@cache
+def fastest_predictions(device_type: str) -> type[Predictions]:
+    if device_type == "cpu":
+        return CpuPredictions
+    try:
+        from detectors.engine.statistics_cuda import CudaPredictions
+
+        zeros = torch.zeros(1, 2, device=device_type)
+        CudaPredictions(zeros, zeros[:, 0].long(), zeros[:, 0])
+    except Exception as error:  # Triton needs a C compiler and Python's headers, and fails in many ways without
+        logging.getLogger("curvescan").warning("Token statistics run without Triton, and more slowly: %s", error)
+        return Predictions
+    return CudaPredictions
 
 
 class LocalScorer:

@@ -1,8 +1,8 @@
 """Token statistics from a block of logits. Nothing is sorted, and each is computed only if asked for."""
 
-import logging
 import math
-from functools import cache, cached_property
+from abc import ABC, abstractmethod
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -72,16 +72,31 @@ class Moments:
         return (self.weighted.mul_(self.values).sum(1) / self.total - self.mean.square()).clamp(min=0)
 
 
-@cache
-def fastest_predictions(device_type: str) -> type[Predictions]:
-    if device_type != "cuda":
-        return Predictions
-    try:
-        from detectors.engine.statistics_kernel import FusedPredictions
+class _Reduced(Moments):
+    def __init__(self, sums: Tensor, total: Tensor) -> None:
+        self.mean = sums[:, 2] / total
+        self.variance = (sums[:, 3] / total - self.mean.square()).clamp(min=0)
 
-        zeros = torch.zeros(1, 2, device=device_type)
-        FusedPredictions(zeros, zeros[:, 0].long(), zeros[:, 0])
-    except Exception as error:  # Triton needs a C compiler and Python's headers, and fails in many ways without
-        logging.getLogger("curvescan").warning("Token statistics run without Triton, and more slowly: %s", error)
-        return Predictions
-    return FusedPredictions
+
+class FusedPredictions(Predictions, ABC):
+    """The same statistics from a device's kernel, which keeps nothing as wide as the vocabulary."""
+
+    def __init__(self, logits: Tensor, targets: Tensor, target_logits: Tensor) -> None:
+        self.logits, self.targets = logits, targets.contiguous()  # whose rows may lie apart
+        top = logits.amax(1).float()
+        self.marks = torch.stack([target_logits, top], 1)
+        self.target_bits = (target_logits - top)[:, None] / LN2
+        sums = self._reduce(self)
+        self.total, self.rank, self.log_total = sums[:, 0], sums[:, 1] + 1, sums[:, 0].log()
+        self._moments = {id(self): _Reduced(sums, self.total)}
+
+    def _moments_under(self, reference: Predictions) -> Moments:
+        assert isinstance(reference, FusedPredictions)
+        return _Reduced(self._reduce(reference), reference.total)
+
+    @abstractmethod
+    def _reduce(self, other: "FusedPredictions") -> Tensor:
+        """For each row: its total weight, the logits above the target's, and two moments under the other's weights.
+
+        The first two need be right only if the other is itself.
+        """

@@ -224,5 +224,5 @@ def test_the_kernel_and_compiled_blocks_agree_with_float32_on_the_cpu(scorer, ot
         scanner = Scanner(precision=precision, **options)
         pd.testing.assert_frame_equal(scanner.score(TEXTS * 2).to_pandas(), expected, rtol=tolerance, atol=tolerance)
     instrument = scanner.stages[1].instrument()
-    assert instrument.predictions.__name__ == "FusedPredictions"
+    assert instrument.predictions.__name__ == "CudaPredictions"
     assert all(model.compiler.compiled and not model.compiler.failed for model in instrument.models.values())

@@ -3,9 +3,14 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 
 from detectors import Scanner
-from detectors.engine import device, encoders, int8, linear
+from detectors.engine import device, encoders, int8, int8_blocks, linear
+from detectors.engine.causal import CausalLM
+from detectors.engine.loading import inspect
+from detectors.hub import Checkpoint
+from detectors.settings import EngineSettings
 from tests.support import models
 from tests.support.models import TEXTS
 
@@ -19,7 +24,6 @@ RELATIVE = {"relative_attention": True, "share_att_key": True, "pos_att_type": [
 def small_layers_without_bfloat16(monkeypatch):
     monkeypatch.setattr(device, "cpu_has_bfloat16", lambda: False)
     monkeypatch.setattr(linear, "LEAST_INT8_WIDTH", 16)
-    monkeypatch.setattr(int8, "MOST_OUTPUTS", 256)
 
 
 def scores(detector, texts, **options):
@@ -43,6 +47,36 @@ def test_huge_channels_and_a_huge_first_token_do_not_drown_the_rest():
     assert errors.std((0, 2)).max() < 0.02 * 256**0.5
     beside_others = torch.cat([inputs[8:9], 100 * inputs[9:]])
     assert torch.equal(product(beside_others)[0], product(inputs[8:])[0]), "a text depends on its batch"
+
+
+def test_a_token_that_is_not_a_number_stays_so():
+    inputs = torch.randn(4, 24, 64, generator=torch.Generator().manual_seed(0))
+    product = int8.Int8Product(torch.ones(32, 64), None, int8.Coder([inputs]))
+    broken = inputs.clone()
+    broken[0, 1, 5], broken[2, 3, 60] = torch.nan, -torch.inf
+    assert (~product(broken).isfinite().any(2)).nonzero().tolist() == [[0, 1], [2, 3]]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "qwen2"])
+@torch.no_grad()
+def test_fused_blocks_give_the_stock_states(tmp_path, monkeypatch, architecture):
+    folder, random = models.causal(tmp_path, architecture), torch.Generator().manual_seed(0)
+    stock = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    for name, weight in stock.named_parameters():
+        if "norm" in name:
+            weight.uniform_(0.2, 1.2, generator=random)
+    stock.save_pretrained(folder)
+    cpu = device.Device.choose(EngineSettings(device="cpu", **ROUGH), checks_int8=True)
+    model = CausalLM(inspect(Checkpoint.find(folder), "causal"), cpu)
+    calls, rotated = [], int8_blocks._rotated
+    monkeypatch.setattr(int8_blocks, "_rotated", lambda *given: calls.append(1) or rotated(*given))
+    for length in (1, 30, 101):
+        calls.clear()
+        ids = torch.randint(1, 500, (3, length), generator=random)
+        exact = stock.model(ids).last_hidden_state
+        assert 1e-3 < (model.states(ids, torch.int8) - exact).norm() / exact.norm() < 0.04
+        assert bool(calls) == (architecture != "mistral" or length < 40), "only a sliding window needs the stock block"
+        torch.testing.assert_close(model.states(ids, torch.float32), exact, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "gpt_neox", "opt", "falcon", "llama", "mistral", "gemma2", "bloom"])

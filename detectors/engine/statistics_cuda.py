@@ -1,11 +1,10 @@
 """Token statistics on a GPU, from one Triton kernel that reads each logit once and writes none."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from detectors.engine.statistics import LN2, Moments, Predictions
+from detectors.engine.statistics import FusedPredictions
 
 BLOCK = 2048
 
@@ -20,7 +19,6 @@ def _bits(row, columns, width, target, exact, top):
 def _sums(
     own, other, own_width, other_width, own_step, other_step, targets, own_marks, other_marks, out, BLOCK: tl.constexpr
 ):
-    """For one row: its total weight, the logits above the target's, and two moments under the other row's weights."""
     row = tl.program_id(0).to(tl.int64)
     target = tl.load(targets + row)
     exact, top = tl.load(own_marks + 2 * row), tl.load(own_marks + 2 * row + 1)
@@ -43,27 +41,8 @@ def _sums(
     tl.store(out + 4 * row + 3, tl.sum(second))
 
 
-class _Reduced(Moments):
-    def __init__(self, sums: Tensor, total: Tensor) -> None:
-        self.mean = sums[:, 2] / total
-        self.variance = (sums[:, 3] / total - self.mean.square()).clamp(min=0)
-
-
-class FusedPredictions(Predictions):
-    def __init__(self, logits: Tensor, targets: Tensor, target_logits: Tensor) -> None:
-        self.logits, self.targets = logits, targets.contiguous()  # whose rows may lie apart
-        top = logits.amax(1).float()
-        self.marks = torch.stack([target_logits, top], 1)
-        self.target_bits = (target_logits - top)[:, None] / LN2
-        sums = self._reduce(self)
-        self.total, self.rank, self.log_total = sums[:, 0], sums[:, 1] + 1, sums[:, 0].log()
-        self._moments = {id(self): _Reduced(sums, self.total)}
-
-    def _moments_under(self, reference: Predictions) -> Moments:
-        assert isinstance(reference, FusedPredictions)
-        return _Reduced(self._reduce(reference), reference.total)
-
-    def _reduce(self, other: "FusedPredictions") -> Tensor:
+class CudaPredictions(FusedPredictions):
+    def _reduce(self, other: FusedPredictions) -> Tensor:
         out = self.marks.new_empty(len(self.logits), 4)
         widths = self.logits.shape[1], other.logits.shape[1], self.logits.stride(0), other.logits.stride(0)
         _sums[len(out),](
