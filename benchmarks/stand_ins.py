@@ -36,7 +36,7 @@ def random_model(home: Path, name: str, prose: Sequence[str], toy: bool) -> str:
     folder, sizes = home / (name + "-toy" * toy), dict(SIZES[name])
     if (folder / "config.json").exists():
         return str(folder)
-    if toy and SIZES[name] is _SMALL:  # the built-in probes need its width and six layers
+    if toy and SIZES[name] is _SMALL:  # the built-in probes need its width and its first layers
         sizes |= {"num_hidden_layers": 6, "intermediate_size": 64}
     elif toy:
         sizes["num_layers" if "num_layers" in sizes else "num_hidden_layers"] = 1
