@@ -45,9 +45,8 @@ ENSEMBLE: dict[str, Any] = {
     "scorer": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "reference": "HuggingFaceTB/SmolLM2-135M",
     "classifier": "openai-community/roberta-base-openai-detector",
-    "members": "ngrams@chat,hidden:6,hidden:6@chat,sequence,sequence@chat,classifier",
-    "probe_passages": 12_000,
-    "dear_passages": 12_000,
+    "members": "ngrams@chat,hidden:4,hidden:4@chat,sequence,sequence@chat,classifier",
+    "dear_passages": 17_000,
 }
 # By --tiers, the most to calibrate on: human texts, excerpts of them, machine texts, and words in a text. Few whole
 # texts are short, and short ones need a threshold of their own. Without gates a text costs about five times as much.
