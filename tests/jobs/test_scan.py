@@ -14,6 +14,7 @@ from detectors import Scanner
 from jobs import IncompleteScan, InputError, JobConfig, report, scan, scanning
 from jobs.output import OutputFolder
 from jobs.reporter import Reporter
+from jobs.throughput import Meter
 from tests.support.corpora import labelled, scores, write
 from tests.support.models import TEXTS
 
@@ -150,6 +151,11 @@ def test_a_corpus_without_rows_gives_a_readable_output(tmp_path, scorer):
 
 
 def test_a_long_job_measures_its_pools_before_sizing_them(tmp_path, scorer, filler, monkeypatch):
+    def count(meter, rows, parcel, real=Meter.count):  # by a clock on which the filler is slow, whatever the machine
+        assert all(seconds > 0 for seconds in parcel.seconds)
+        real(meter, rows, replace(parcel, seconds=[100.0, 1.0]))
+
+    monkeypatch.setattr(Meter, "count", count)
     monkeypatch.setattr(scanning, "TRIAL_ABOVE_SECONDS", 0)
     reporter, notes = Reporter(), []
     reporter.note = notes.append
@@ -158,7 +164,7 @@ def test_a_long_job_measures_its_pools_before_sizing_them(tmp_path, scorer, fill
     scan(tmp_path / "a.parquet", tmp_path / "out", reporter=reporter, **options)
     trial, rest = (note for note in notes if note.startswith("Pools"))
     assert trial == "Pools: filler 1 x 1 thread, scorer 1 x 1 thread"
-    assert "filler 2 x" in rest  # the random filler never ends a gap early, and so is the dearer pool
+    assert rest == "Pools: filler 2 x 1 thread, scorer 1 x 1 thread"
     assert scores(tmp_path / "out").id.tolist() == list(range(12))
 
 
