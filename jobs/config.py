@@ -215,7 +215,8 @@ class FitConfig(Resources, Settings, Cached):
     recipe: str = option("stack", "stack, or alta for the ALTA 2023 recipe.", _FIT, choices=tuple(RECIPE_MEMBERS))
     members: Names = option(
         (),
-        "Any of: a detector, discrepancy, tokens, sequence, ngrams, hidden:LAYER, encoder:MODEL. Default: by recipe.",
+        "Any of: a detector, discrepancy, tokens, sequence, coldness, preference, ngrams, hidden:LAYER, encoder:MODEL. "
+        "Default: by recipe.",
         _FIT,
     )
     pair_column: str | None = option(None, "Rows with one value here stay in one fold. Default: pair_id.", _FIT)

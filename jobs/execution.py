@@ -162,6 +162,7 @@ class Execution:
         """Large enough for full batches; small enough to reach every actor, and to make a crash cheap."""
         shortest, longest = (seconds / self.estimated_seconds(1) for seconds in UNIT_SECONDS)
         fewest, aim = (max(count, 2 * self.workers) for count in UNITS_A_JOB)
+        shortest = shortest if self.groups[1:] else longest  # only a chain of pools must be filled and drained
         return min(max(job_bytes / aim, shortest), longest, job_bytes / fewest, LARGEST_UNIT_BYTES)
 
     def steps(self, most_actors: int) -> list[tuple[Pool, Callable[[], Transform]]]:

@@ -114,7 +114,8 @@ class TrainingData:
         examples = Examples(kept.is_machine.to_numpy(), groups, sources, styles, lengths)
         rows = {name: matrix[chosen[: matrix.shape[0]]] for name, matrix in self.matrices.items()}
         matrices = {member.name: rows[member.measured_as] for member in self.measurement.members}
-        return fit_stack(self.tiers, matrices, examples, RECIPES[self.config.recipe], self.config.seed)
+        context = [member.name for member in self.measurement.members if member.is_context]
+        return fit_stack(self.tiers, matrices, examples, RECIPES[self.config.recipe], self.config.seed, context)
 
     def ensemble(self, fitted: Fit) -> FittedEnsemble:
         on_the_hub = {name: self.revisions[name] for name in self.measurement.local_models if not Path(name).is_dir()}

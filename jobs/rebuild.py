@@ -45,7 +45,7 @@ ENSEMBLE: dict[str, Any] = {
     "scorer": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "reference": "HuggingFaceTB/SmolLM2-135M",
     "classifier": "openai-community/roberta-base-openai-detector",
-    "members": "ngrams@chat,hidden:4,hidden:4@chat,sequence,sequence@chat,classifier",
+    "members": "ngrams@chat,hidden:4,hidden:4@chat,sequence,sequence@chat,coldness,preference,classifier",
     "dear_passages": 17_000,
 }
 # By --tiers, the most to calibrate on: human texts, excerpts of them, machine texts, and words in a text. Few whole

@@ -90,6 +90,13 @@ def one_core() -> Iterator[None]:
         torch.set_num_threads(default)
 
 
+def side_by_side(function: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
+    """Runs long jobs, each on a core of its own."""
+    cores = cores_in_use()
+    with one_core(), ThreadPoolExecutor(cores) as threads:
+        return list(threads.map(function, jobs))
+
+
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively. Emulation is slower than float32."""
     return torch.cpu._is_avx512_bf16_supported() and torch.backends.cpu.get_cpu_capability() == "AVX512"

@@ -85,7 +85,8 @@ class _OnSequences(Bag):
     def __init__(self, features: Sequences, is_machine: np.ndarray, random: torch.Generator) -> None:
         super().__init__()
         self.is_machine = torch.tensor(is_machine)
-        self.tokens, self.starts, self.lengths = map(torch.tensor, (features.tokens, features.starts, features.lengths))
+        self.tokens = torch.from_numpy(features.tokens)
+        self.starts, self.lengths = torch.tensor(features.starts), torch.tensor(features.lengths)
         self.first = _Layer(features.shape[1], TOKEN_UNITS, random)
         self.second = _Layer(TOKEN_UNITS, TOKEN_UNITS, random)
         self.norm = nn.BatchNorm1d(NETWORKS * 2 * TOKEN_UNITS, affine=False)

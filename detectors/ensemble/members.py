@@ -1,7 +1,7 @@
 """What an ensemble can be built from. A member turns measured needs into one column of features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, TypeAlias
 
@@ -35,6 +35,7 @@ class Member(ABC):
 
     type: ClassVar[pa.DataType] = pa.list_(pa.float32())
     takes_a_linear_head: ClassVar[bool] = True
+    is_context: ClassVar[bool] = False  # whether machine text lies on both sides of human text
 
     @property
     def measured_as(self) -> str:
@@ -95,13 +96,33 @@ class _OfTokens(Member):
     def by_document(self, table: pa.Table) -> Iterator[tuple[Floats, ...]]:
         return zip(*(table[need.column].to_numpy(zero_copy_only=False) for need in self.needs()), strict=True)
 
+    def summaries(self, table: pa.Table, summarise: Callable[..., np.ndarray]) -> pa.Array:
+        """Null for a text that is too short. The first token is left out: it is the noisiest, in rounding too."""
+        rows = (
+            summarise(*(values[1:] for values in each)) if len(each[0]) >= token_features.LEAST_TOKENS else np.nan
+            for each in self.by_document(table)
+        )
+        return _rows(rows)
+
 
 @dataclass(frozen=True)
 class TokenStatistics(_OfTokens):
     """How the tokens' log-probs, ranks and entropies are spread, under one model or a pair. Not the length."""
 
     def features(self, table: pa.Table) -> pa.Array:
-        return pa.array([token_features.summarise(*each) for each in self.by_document(table)], self.type)
+        return self.summaries(table, token_features.summarise)
+
+
+@dataclass(frozen=True)
+class TokenMean(_OfTokens):
+    """Weak evidence alone, but it tells a top whom to believe: a classifier errs mostly on plain, likely text."""
+
+    of_tokens: Callable[..., Floats]
+
+    is_context = True
+
+    def features(self, table: pa.Table) -> pa.Array:
+        return self.summaries(table, lambda *by_token: self.of_tokens(*by_token).mean(keepdims=True))
 
 
 @dataclass(frozen=True)
@@ -176,6 +197,12 @@ def member_named(name: str, settings: Settings) -> Member:
         return Probe(name, Need(Statistic.HIDDEN, scorer, layer=int(detail)))
     if name == "tokens":
         return TokenStatistics(name, scorer, settings.reference)
+    if name == "coldness":
+        return TokenMean(name, scorer, settings.reference, token_features.coldness)
+    if name == "preference":
+        if not settings.reference:
+            raise InputError("The member preference compares two models: name the second with --reference.")
+        return TokenMean(name, scorer, settings.reference, token_features.preference)
     if name == "sequence":
         return TokenSequence(name, scorer, settings.reference)
     if name == "ngrams":
@@ -186,10 +213,11 @@ def member_named(name: str, settings: Settings) -> Member:
         detector = score_columns(name, settings, {})[0].detectors[0]
         return (ClassifierMember if isinstance(detector, Classifier) else ScoreMember)(name, detector)
     raise InputError(
-        f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, sequence, ngrams, "
-        "hidden:LAYER or encoder:MODEL, each with @STYLE or without."
+        f"Unknown ensemble member {name!r}. A member is a detector, discrepancy, tokens, sequence, coldness, "
+        "preference, ngrams, hidden:LAYER or encoder:MODEL, each with @STYLE or without."
     )
 
 
-def _rows(matrix: Floats) -> pa.Array:
-    return pa.array([row if np.isfinite(row).all() else None for row in matrix.astype(np.float32)], Member.type)
+def _rows(rows: Iterable[np.ndarray | float]) -> pa.Array:
+    narrow = (np.asarray(row, np.float32) for row in rows)
+    return pa.array([row if np.isfinite(row).all() else None for row in narrow], Member.type)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from detectors.ensemble.token_features import coldness, preference
 from detectors.needs import STOP, TOKEN_KINDS, Floats
 
 STANDARD_LOG_PROB = 4  # the column of a token's log-prob, in deviations from what the model expects
@@ -45,12 +46,12 @@ def token_rows(lengths: NDArray[np.int64], ids: Floats, kinds: Floats, *statisti
         log_rank / 2 - 1,
         entropy / 2 - 1.5,
         np.sqrt(variance) - 2,
-        ((log_prob + entropy) / np.sqrt(variance + 0.1)).clip(-6, 2),
+        coldness(*statistics),
     ]
     if of_scorer:
-        own_log_prob, own_entropy, expected = of_scorer
+        _, own_entropy, expected = of_scorer
         divergence = (-expected - entropy).clip(0, 3)
-        surprise += [1.5 * (own_log_prob - log_prob).clip(-4, 4), 2 * (own_entropy - entropy), 3 * divergence]
+        surprise += [1.5 * preference(*statistics), 2 * (own_entropy - entropy), 3 * divergence]
     with_previous = np.array([*surprise, *(kinds == np.arange(TOKEN_KINDS)[:, None])], np.float32)
     owners, places = np.repeat(np.arange(len(lengths)), lengths), np.arange(len(ids))
     numbers = places - (lengths.cumsum() - lengths)[owners]  # within the text

@@ -1,4 +1,4 @@
-"""The features of the `tokens` member. Most are shares of the tokens, which a few typos cannot move far."""
+"""Features from token statistics. They are shares of the tokens or are clipped, so a few typos cannot move them far."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ _LEAST_LOG_PROB = -9.0
 
 
 def needs(scorer: str, reference: str | None) -> tuple[Need, ...]:
-    """In the order that `summarise` takes them."""
+    """In the order that the functions here take them."""
     own = (Statistic.LOG_PROB, Statistic.LOG_RANK, Statistic.ENTROPY, Statistic.VARIANCE)
     wanted = [Need(statistic, reference or scorer, by_token=True) for statistic in own]
     if reference:
@@ -23,11 +23,21 @@ def needs(scorer: str, reference: str | None) -> tuple[Need, ...]:
     return tuple(wanted)
 
 
-def summarise(*by_token: Floats) -> NDArray[np.float32] | None:
-    """None for a text that is too short. The first token is left out: it is the noisiest, in rounding too."""
-    if len(by_token[0]) < LEAST_TOKENS:
-        return None
-    log_prob, log_rank, entropy, variance, *of_scorer = (values[1:] for values in by_token)
+def coldness(*by_token: Floats) -> Floats:
+    """By how many deviations each token is likelier than the model expects: above 0 in text that was sampled cold."""
+    log_prob, _, entropy, variance, *_ = by_token
+    return ((log_prob + entropy) / np.sqrt(variance + 0.1)).clip(-6, 2)
+
+
+def preference(*by_token: Floats) -> Floats:
+    """How much likelier the scorer finds each token than the reference does."""
+    log_prob, _, _, _, own_log_prob, *_ = by_token
+    return (own_log_prob - log_prob).clip(-4, 4)
+
+
+def summarise(*by_token: Floats) -> NDArray[np.float32]:
+    """The features of the `tokens` member."""
+    log_prob, log_rank, entropy, variance, *of_scorer = by_token
     surplus, floored = log_prob + entropy, np.maximum(log_prob, _LEAST_LOG_PROB)
     bands, half = entropy[:, None] < _ENTROPIES, len(log_prob) // 2
     features = [
@@ -52,7 +62,7 @@ def summarise(*by_token: Floats) -> NDArray[np.float32] | None:
             (gain - expected - entropy).clip(-1.5, 1.5).mean(),
             *_shares_below(gain, _GAINS),
         ]
-    return np.array(features, np.float32) if np.isfinite(features).all() else None
+    return np.array(features, np.float32)
 
 
 def _shares_below(values: Floats, edges: Floats) -> Floats:

@@ -1,7 +1,8 @@
 """Fits a stack so that its top never sees a prediction for a row, or a row's pair, that the head was trained on."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,24 +23,31 @@ LEAST_PAIRS = 2 * TENTHS  # of a class
 FOLDS = 4
 SOURCE_FOLDS = range(3, 6)  # so many, where whole sources can be left out
 LEAST_IN_A_FOLD = 100
+CURVE_ROWS = 2000  # of the training rows, on which a member's loss is watched
 
 TIERS = ("screen", "probe", "scorer", "classifier", "rewrites")
 
 
 Trainer = Callable[[Labelled, list[Labelled], int], tuple[Head, Curve]]
+TopTrainer = Callable[[Sequence[int]], Trainer]  # given the columns that are context
 
 
 @dataclass(frozen=True)
 class Recipe:
     train: Trainer
-    train_top: Trainer
+    top_trainer: TopTrainer
     stacks_probabilities: bool
     only_linear: bool
 
 
 RECIPES = {
-    "stack": Recipe(train_by_shape, train_experts, stacks_probabilities=False, only_linear=False),
-    "alta": Recipe(train_by_adamw, train_by_adamw, stacks_probabilities=True, only_linear=True),
+    "stack": Recipe(
+        train_by_shape,
+        lambda context: partial(train_experts, context=context),
+        stacks_probabilities=False,
+        only_linear=False,
+    ),
+    "alta": Recipe(train_by_adamw, lambda context: train_by_adamw, stacks_probabilities=True, only_linear=True),
 }
 
 
@@ -114,9 +122,16 @@ def check_enough(is_machine: np.ndarray, groups: np.ndarray) -> None:
 
 
 def fit_stack(
-    tiers: Mapping[str, Sequence[str]], matrices: Mapping[str, Matrix], examples: Examples, recipe: Recipe, seed: int
+    tiers: Mapping[str, Sequence[str]],
+    matrices: Mapping[str, Matrix],
+    examples: Examples,
+    recipe: Recipe,
+    seed: int,
+    context: Collection[str] = (),
 ) -> Fit:
     """A dear member's matrix may hold the first examples only; so may then those of later tiers."""
+    from detectors.engine.device import side_by_side
+
     is_machine, tenths = examples.is_machine, deal(examples.is_machine, examples.groups, seed)
     test, validation, training = (np.flatnonzero(rows) for rows in (tenths == 0, tenths == 1, tenths > 1))
     by_source = source_folds(examples, min(matrix.shape[0] for matrix in matrices.values()))
@@ -129,6 +144,11 @@ def fit_stack(
         weight = balanced(labels, examples.sources[rows])  # the classes weigh alike even where a source lacks one
         return matrix[rows], labels, weight / np.bincount(labels, weight)[labels.astype(int)]
 
+    def train_without(name: str, fold: int | None) -> tuple[Head, Curve]:
+        shown = (training[:CURVE_ROWS], validation) if fold is None else ()
+        watched = [labelled(matrices[name], rows, name) for rows in shown]
+        return recipe.train(labelled(matrices[name], training[folds[training] != fold], name), watched, seed)
+
     lengths = np.zeros(len(tenths)) if examples.lengths is None else examples.lengths
     usual = float(np.median(lengths))
     heads, tops, curves, scores = {}, [], {}, []
@@ -136,11 +156,11 @@ def fit_stack(
     for names in tiers.values():
         for name in names:
             matrix = matrices[name]
-            watched = [labelled(matrix, rows, name) for rows in (training, validation)]
-            heads[name], curves[name] = recipe.train(watched[0], watched, seed)
+            # The head of a single score only rescales it, which the top can undo. Folds would each rescale it apart.
+            own_folds = np.unique(folds).tolist() if matrix.shape[1] > 1 else []
+            (heads[name], curves[name]), *others = side_by_side(partial(train_without, name), [None, *own_folds])
             logits[name] = heads[name].logits(matrix)
-            for fold in np.unique(folds):
-                head, _ = recipe.train(labelled(matrix, training[folds[training] != fold], name), [], seed)
+            for fold, (head, _) in zip(own_folds, others, strict=True):
                 held = training[(folds[training] == fold) & (training < matrix.shape[0])]
                 logits[name][held] = head.logits(matrix[held])
         measured = min(map(len, logits.values()))
@@ -148,10 +168,11 @@ def fit_stack(
             np.column_stack([each[:measured] for each in logits.values()]), recipe.stacks_probabilities
         )
         watched = [labelled(inputs, rows) for rows in (training, validation)]
+        train_top = recipe.top_trainer([column for column, name in enumerate(logits) if name in context])
         if by_source is None:
-            top, curve = recipe.train_top(watched[0], watched, seed)
+            top, curve = train_top(watched[0], watched, seed)
         else:  # a corpus is partly new to the heads, as the training rows now are, and partly like the validation rows
-            top, curve = recipe.train_top(_joined(*watched), watched, seed)
+            top, curve = train_top(_joined(*watched), watched, seed)
             top = _rescaled(top, watched[1])
         tops.append(top)
         scores.append(top.logits(inputs) * sureness(lengths[:measured], usual))

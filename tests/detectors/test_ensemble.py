@@ -74,6 +74,19 @@ def test_token_features_start_with_the_baselines(scorer, other_scorer):
     assert len(paired) > len(alone)
 
 
+def test_coldness_and_preference_are_means_over_the_tokens(scorer, other_scorer):
+    (base, ids), (tuned, _) = (models.plain_log_probs(each, TEXTS[0]) for each in (scorer, other_scorer))
+    rows = base[1:-1]
+    own, liked = (each[1:-1].gather(1, ids[2:, None])[:, 0] for each in (base, tuned))
+    mean = (rows.exp() * rows).sum(1)
+    deviations = (own - mean) / ((rows.exp() * rows**2).sum(1) - mean**2 + 0.1).sqrt()
+    for member, by_token in {"coldness": deviations.clamp(-6, 2), "preference": (liked - own).clamp(-4, 4)}.items():
+        got = features([TEXTS[0], "So"], member, scorer=other_scorer, reference=scorer)
+        assert got == [pytest.approx([by_token.mean().item()], abs=1e-3), None]
+    with pytest.raises(InputError, match="--reference"):
+        features(TEXTS, "preference", scorer=scorer)
+
+
 def test_a_sequence_has_a_row_for_each_token_whatever_texts_are_beside_it(scorer):
     text, member = "So, so, 42.", member_named("sequence", Settings(scorer=scorer))
     log_probs, ids = models.plain_log_probs(scorer, text)
@@ -175,6 +188,38 @@ def test_a_top_gives_even_odds_midway_however_it_weighs_the_classes():
     is_machine = random.random(5000) < 0.3
     top, _ = train_experts((random.normal(size=(5000, 2)) + is_machine[:, None] - 0.5, is_machine, None), [], 0)
     assert top.logits(np.array([[0, 0], [0.5, 0.5]])) == pytest.approx([0, 1], abs=0.2)
+
+
+def test_a_top_does_not_depend_on_how_bold_a_members_log_odds_are():
+    bold, cautious = SIGNAL * [3, 3, 5], SIGNAL * [0.1, 3, 5]
+    first, second = (train_experts((each, IS_MACHINE, None), [], 0)[0].logits(each) for each in (bold, cautious))
+    np.testing.assert_allclose(first, second, atol=0.05)
+
+
+def test_only_context_may_count_against_its_own_head():
+    kinds = np.arange(len(IS_MACHINE)) % 3 - 0.5  # a third of the machine texts lie below the human ones
+    matrices = {"sides": SIGNAL[:, 2:] + 8 * (IS_MACHINE * kinds)[:, None], "weak": SIGNAL[:, 1:2]}
+    examples = Examples(IS_MACHINE, np.arange(600), np.zeros(600, int))
+    free, bound = (
+        fit_stack({"scorer": list(matrices)}, matrices, examples, RECIPES["stack"], 0, context)
+        for context in (["sides"], [])
+    )
+    assert free.results["ensemble"]["auroc"] > 0.95 > bound.results["ensemble"]["auroc"]
+    assert free.stack.tops[0].weights[0].min() < 0 < free.stack.tops[0].weights[1].min()
+
+
+def test_a_fit_is_the_same_on_one_core_as_on_several():
+    examples = Examples(IS_MACHINE, np.arange(600), np.zeros(600, int))
+    arguments = ({"probe": ["a", "b"]}, {"a": SIGNAL[:, :2], "b": SIGNAL[:, 1:]}, examples, RECIPES["stack"], 0)
+    default, tops = torch.get_num_threads(), []
+    try:
+        for cores in (1, 3):
+            torch.set_num_threads(cores)
+            tops.append(fit_stack(*arguments).stack.tops[0].weights)
+            assert torch.get_num_threads() == cores
+    finally:
+        torch.set_num_threads(default)
+    np.testing.assert_array_equal(*tops)
 
 
 def test_a_top_takes_either_members_word_where_a_sum_would_cancel_and_survives_saving(tmp_path):
