@@ -33,6 +33,23 @@ def flagged_passages(scores: Floats, offsets: Offsets, thresholds: Floats) -> ND
     return (cover.cumsum()[:-1] > 0) & (scores > np.minimum(bars, 0))
 
 
+def passages_to_show(scores: Floats, offsets: Offsets, thresholds: Floats) -> NDArray[np.bool_]:
+    """The flagged passages, without faint ones that a strong passage elsewhere has carried over the threshold.
+
+    An unbroken stretch stays if its log-odds add up to the log of the document's passages, or if none there has more.
+    """
+    counts, flagged = np.diff(offsets), flagged_passages(scores, offsets, thresholds)
+    if not flagged.any():
+        return flagged
+    begins = ~(flagged & np.roll(flagged, 1))
+    begins[offsets[:-1]] = True
+    stretches, surplus = begins.cumsum(), scores - np.repeat(np.minimum(thresholds, 0), counts)
+    weights = np.bincount(stretches, surplus * flagged)[stretches]
+    return flagged & (
+        weights >= np.repeat(np.minimum(np.maximum.reduceat(weights, offsets[:-1]), np.log(counts)), counts)
+    )
+
+
 def _runs(scores: Floats, offsets: Offsets) -> Iterator[tuple[NDArray[np.integer], Floats]]:
     """For lengths 1, 2, 4 and so on up to the whole: the length and the evidence of the run from each passage."""
     counts = np.diff(offsets)

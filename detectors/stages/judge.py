@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from scipy.special import expit
 
 from detectors.calibration import LEAST_WORDS, Calibration, Thresholds
-from detectors.runs import flagged_passages
+from detectors.runs import passages_to_show
 from detectors.stages.base import Stage, Transform, with_column
 from detectors.stages.gather import SPAN
 from detectors.stages.survey import is_foreign
@@ -77,7 +77,7 @@ class Judge(Stage):
             ends, scores = (flagged[name].to_numpy() for name in ("n_chars", self.calibration.column))
             starts, offsets = np.zeros_like(ends), np.arange(len(flagged) + 1)
         owners, sizes = np.repeat(np.arange(len(flagged)), np.diff(offsets)), ends - starts
-        chosen = flagged_passages(scores, offsets, thresholds) | np.repeat(np.diff(offsets) == 1, np.diff(offsets))
+        chosen = passages_to_show(scores, offsets, thresholds) | np.repeat(np.diff(offsets) == 1, np.diff(offsets))
         fraction = np.bincount(owners, sizes * chosen, len(flagged)) / np.bincount(owners, sizes, len(flagged))
 
         starts, ends, scores, owners = (values[chosen] for values in (starts, ends, scores, owners))

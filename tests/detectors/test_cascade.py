@@ -11,7 +11,7 @@ from detectors.ensemble.gates import LONE_LEEWAY, Gate
 from detectors.ensemble.heads import Head
 from detectors.normalising import normalise
 from detectors.passages import cut, word_starts
-from detectors.runs import document_scores, flagged_passages
+from detectors.runs import document_scores, passages_to_show
 from tests.support.models import TEXTS
 
 LONG = "\n\n".join(TEXTS)
@@ -124,11 +124,26 @@ def test_normalising_undoes_disguises_and_spares_other_scripts():
     assert normalise(russian) == russian
 
 
+@pytest.mark.parametrize(
+    "scores, shown",
+    [
+        ([0.3, -1, 0.2, 0.4, -1, -1, 1, 15], [6, 7]),  # the last passage alone makes the whole a flagged run
+        ([3, -1, 0.2, -1, -1, -1, -1, 15], [0, 7]),
+        ([1, 1, 1, -0.1, 1, 1, 1, 1], [0, 1, 2, 4, 5, 6, 7]),
+        ([0.1, -0.1, 1.3], [2]),
+    ],
+)
+def test_faint_passages_are_shown_only_beside_strong_ones_or_in_numbers(scores, shown):
+    after = [0.1, -1, -1, 20]  # another document, whose start must not join this one's end
+    got = passages_to_show(np.array(scores + after), np.cumsum([0, len(scores), 4]), np.full(2, 0.4))
+    assert np.flatnonzero(got).tolist() == [*shown, len(scores) + 3]
+
+
 @given(st.lists(st.lists(st.floats(-9, 9), min_size=1, max_size=20), min_size=1, max_size=4), st.floats(-3, 3))
 def test_a_document_scores_its_strongest_run_and_is_flagged_with_its_passages(documents, threshold):
     scores, offsets = np.concatenate(documents), np.cumsum([0, *map(len, documents)])
     got = document_scores(scores, offsets)
-    flagged = flagged_passages(scores, offsets, np.full(len(documents), threshold))
+    flagged = passages_to_show(scores, offsets, np.full(len(documents), threshold))
     for own, score, start in zip(documents, got, offsets, strict=False):
         lengths = {min(2**power, len(own)) for power in range(6)}
         runs = [np.mean(own[at : at + n]) - np.log(len(own) / n) for n in lengths for at in range(len(own) - n + 1)]
