@@ -105,6 +105,10 @@ class Calibration:
             values.append(
                 descending[max((bdtr(np.arange(len(descending)), len(descending), fpr) <= RISK).sum(), 1) - 1]
             )
+        # A cascade's long human pages score low because its gates stop them early. Those of a new source may get
+        # through, and then score like shorter texts. The first bin is no guide, being wild.
+        if self.score.get("tiers") == "cascade" and len(values) > 2:
+            values[-1] = max(values[-2:])
 
         # A page as long as k calibration texts has k times their chances. Under an exponential tail that costs its
         # scale times log k, of which an ensemble's score has already paid one. Other scores are means, and pay nothing.

@@ -47,6 +47,17 @@ def test_two_mislabelled_short_texts_do_not_set_a_threshold():
     assert thresholds.values.max() < 5
 
 
+def test_a_cascade_holds_long_texts_to_the_threshold_of_shorter_ones():
+    human = draw(np.random.default_rng(0), 2700)
+    human.scores[human.words > 600] -= 3
+    gated, whole = (
+        Calibration.fit({"detectors": "ensemble", "tiers": tiers}, ["en"], 0.01, human, NONE).thresholds(0.01).values
+        for tiers in ("cascade", "all")
+    )
+    assert whole[-1] < whole[-2] - 1
+    assert gated.tolist() == [*whole[:-1], whole[-2]]
+
+
 def test_what_cannot_be_calibrated_is_refused():
     random, score = np.random.default_rng(0), {"detectors": "rank"}
     with pytest.raises(InputError, match="finer than 400 human texts"):
