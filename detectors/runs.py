@@ -45,9 +45,8 @@ def passages_to_show(scores: Floats, offsets: Offsets, thresholds: Floats) -> ND
     begins[offsets[:-1]] = True
     stretches, surplus = begins.cumsum(), scores - np.repeat(np.minimum(thresholds, 0), counts)
     weights = np.bincount(stretches, surplus * flagged)[stretches]
-    return flagged & (
-        weights >= np.repeat(np.minimum(np.maximum.reduceat(weights, offsets[:-1]), np.log(counts)), counts)
-    )
+    enough = np.minimum(np.maximum.reduceat(weights, offsets[:-1]), np.log(counts))
+    return flagged & (weights >= np.repeat(enough, counts))
 
 
 def _runs(scores: Floats, offsets: Offsets) -> Iterator[tuple[NDArray[np.integer], Floats]]:

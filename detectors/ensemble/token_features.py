@@ -1,4 +1,4 @@
-"""Features from token statistics. They are shares of the tokens or are clipped, so a few typos cannot move them far."""
+"""Features from token statistics. Most are shares of the tokens or are clipped, so a few typos cannot move them far."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -1,4 +1,4 @@
-"""Fits a stack so that its top never sees a prediction for a row, or a row's pair, that the head was trained on."""
+"""Fits a stack whose top sees no prediction that a head could have memorised, from the row or from its pair."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
