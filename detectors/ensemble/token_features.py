@@ -48,7 +48,7 @@ def summarise(*by_token: Floats) -> NDArray[np.float32]:
         np.abs(np.diff(floored)).mean(),
         entropy[half:].mean() - entropy[:half].mean(),
         *_shares_below(log_rank, _RANKS),
-        *_shares_below(surplus / np.sqrt(variance + 0.1), _DEVIATIONS),
+        *_shares_below(coldness(*by_token), _DEVIATIONS),
         *bands.mean(0),
         *(bands * surplus.clip(-5)[:, None]).mean(0),
     ]
